@@ -81,8 +81,8 @@ type Delivery struct {
 	Err error
 }
 
-// A Receipt settles one delivery. A failed call may be repeated. Its methods
-// are not called concurrently.
+// A Receipt settles one delivery. A failed call may be repeated. Only Extend
+// and Ack may run at the same time.
 type Receipt interface {
 	// Ack removes the message from its queue.
 	Ack(ctx context.Context) error

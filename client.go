@@ -1,0 +1,181 @@
+package subscriber
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	mathrand "math/rand/v2"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/subscriber/subscriber/internal/wake"
+)
+
+// A Client sends messages, and makes calls that wait for their responses. It is
+// safe for concurrent use, and needs no closing.
+type Client struct {
+	requests, responses *link
+
+	mu        sync.Mutex
+	calls     map[string]chan reply
+	listener  context.CancelFunc // nil while no call is waiting
+	listening sync.Mutex         // held by the one goroutine that receives
+	lastCall  time.Time
+	called    wake.Bell
+}
+
+type reply struct {
+	Message
+	err error
+}
+
+// NewClient returns a client that sends to requests. Calls need [WithResponseQueue].
+func NewClient(requests Queue, opts ...Option) *Client {
+	rt := NewRuntime(opts...)
+	c := &Client{requests: rt.link("request", requests), responses: rt.responses, calls: map[string]chan reply{}, called: wake.NewBell()}
+	c.requests.impatient = true
+	return c
+}
+
+// Send returns once the queue has the message. It retries through an outage
+// until ctx ends, or for 30 s if ctx has no deadline, so a message may be sent twice.
+func (c *Client) Send(ctx context.Context, m Message) error {
+	ctx, cancel := bounded(ctx)
+	defer cancel()
+	if err := c.requests.publish(ctx, m); err != nil {
+		return fmt.Errorf("send to the %v: %w", c.requests, err)
+	}
+	return nil
+}
+
+func bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, ok := ctx.Deadline(); ok {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, defaultTimeout)
+}
+
+// Call sends a message and waits for its response until ctx ends, or for 30 s
+// if ctx has no deadline. An error response comes with an [*ExitError].
+//
+// Responses to other callers are given back, never deleted. SimpleMQ then hides
+// them for its visibility timeout, so give each calling process its own queue there.
+func (c *Client) Call(ctx context.Context, m Message) (Message, error) {
+	if c.responses == nil {
+		return Message{}, errors.New("a call needs a response queue")
+	}
+	ctx, cancel := bounded(ctx)
+	defer cancel()
+	id, headers := rand.Text(), cloneHeaders(m.Headers)
+	headers[headerCallID] = id
+	if c.responses.info.System == "rabbitmq" { // or the response would follow the request's routing
+		headers[headerReplyTo] = c.responses.info.Name
+	}
+	answer := c.expect(id)
+	defer c.forget(id)
+	if err := c.Send(ctx, Message{headers, m.Body}); err != nil {
+		return Message{}, err
+	}
+	select {
+	case r := <-answer:
+		if r.err == nil && r.Header(headerStatus) == "error" {
+			code, _ := strconv.Atoi(r.Header(headerExitCode))
+			r.err = &ExitError{Code: cmp.Or(code, 1), Stderr: string(r.Body)}
+		}
+		return r.Message, r.err
+	case <-ctx.Done():
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			return Message{}, fmt.Errorf("timed out waiting for a response on the %v; the request may still be handled: %w", c.responses, ctx.Err())
+		}
+		return Message{}, ctx.Err()
+	}
+}
+
+func (c *Client) expect(id string) chan reply {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.calls[id], c.lastCall = make(chan reply, 1), time.Now()
+	c.called.Ring()
+	if c.listener == nil {
+		ctx, cancel := context.WithCancel(context.Background())
+		c.listener = cancel
+		go c.listen(ctx)
+	}
+	return c.calls[id]
+}
+
+func (c *Client) forget(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if delete(c.calls, id); len(c.calls) == 0 {
+		c.listener()
+		c.listener = nil
+	}
+}
+
+// listen receives for all waiting calls, until the last has returned.
+func (c *Client) listen(ctx context.Context) {
+	c.listening.Lock()
+	defer c.listening.Unlock()
+	polled := c.responses.info.Polled
+	for failures := 0; ctx.Err() == nil && c.responses.pacer.wait(ctx) == nil; {
+		got, err := c.receive(ctx)
+		c.mu.Lock()
+		quiet := time.Since(c.lastCall)
+		if errors.Is(err, ErrRefused) {
+			for _, call := range c.calls {
+				offer(call, reply{err: fmt.Errorf("%v: %w", c.responses, err)})
+			}
+		}
+		c.mu.Unlock()
+		if failures++; err != nil {
+			wake.Sleep(ctx, callRetry.Delay(failures, nil))
+		} else if failures = 0; polled && got == 0 {
+			c.called.Sleep(ctx, min(max(quiet/4, quickestPoll), time.Second))
+		}
+	}
+}
+
+func (c *Client) receive(ctx context.Context) (int, error) {
+	const batch = 64
+	settle := context.WithoutCancel(ctx)
+	if c.responses.info.Polled {
+		ctx = settle // a poll that is cut off could hide the next call's response
+	}
+	deliveries, err := c.responses.receive(ctx, batch)
+	var wg sync.WaitGroup
+	for _, d := range deliveries {
+		wg.Go(func() { c.deliver(settle, d) })
+	}
+	wg.Wait()
+	return len(deliveries), err
+}
+
+func (c *Client) deliver(ctx context.Context, d *Delivery) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	c.mu.Lock()
+	call := c.calls[d.Headers[headerCallID]]
+	c.mu.Unlock()
+	if call != nil {
+		_ = c.responses.persist(ctx, "ack", d.Ack) // the caller has its answer all the same
+		offer(call, reply{Message: d.Message})
+		return
+	}
+	// The older a stranger's response is, the less likely anyone still waits for it.
+	delay := quickestPoll + mathrand.N(4*quickestPoll)
+	if !d.Created.IsZero() {
+		delay += min(max(time.Since(d.Created)/4, 0), time.Minute)
+	}
+	_ = d.Release(ctx, delay) // or else its lease ends
+}
+
+func offer(call chan reply, r reply) {
+	select {
+	case call <- r:
+	default:
+	}
+}

@@ -1,0 +1,74 @@
+package subscriber
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+
+	"github.com/subscriber/subscriber/internal/text"
+)
+
+const (
+	// More than a response shows is kept, so that a secret at the cut is still whole when it is masked.
+	stderrKept = 2 * maxCause
+	// One attempt may fill neither the log's disk nor its own time with logging.
+	stderrLines, stderrBytes = 10_000, 4 << 20
+)
+
+// A stderrLog logs a command's standard error by the line, and keeps its end.
+type stderrLog struct {
+	mu           sync.Mutex
+	ctx          context.Context
+	log          *slog.Logger
+	line, tail   []byte
+	lines, bytes int
+}
+
+func loggerOf(req *Request) *slog.Logger { return cmp.Or(req.Log, slog.Default()) }
+
+func (s *stderrLog) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.tail = append(s.tail, p...); len(s.tail) > 2*stderrKept {
+		s.tail = append(s.tail[:0], s.tail[len(s.tail)-stderrKept:]...)
+	}
+	for part := range bytes.Lines(p) {
+		if s.full() {
+			break
+		}
+		if s.line = append(s.line, part...); part[len(part)-1] == '\n' || len(s.line) >= stderrKept {
+			s.flush()
+		}
+	}
+	return len(p), nil
+}
+
+func (s *stderrLog) full() bool { return s.lines >= stderrLines || s.bytes >= stderrBytes }
+
+func (s *stderrLog) flush() {
+	if line := bytes.TrimRight(s.line, "\r\n"); len(line) > 0 {
+		s.log.InfoContext(s.ctx, "command stderr", "stderr", string(line))
+		if s.lines, s.bytes = s.lines+1, s.bytes+len(line); s.full() {
+			s.log.WarnContext(s.ctx, "the rest of the command's stderr is not logged")
+		}
+	}
+	s.line = s.line[:0]
+}
+
+// finish logs an unfinished line and returns the end of the output.
+func (s *stderrLog) finish() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.flush()
+	return text.Tail(string(s.tail), stderrKept)
+}
+
+// restart turns to the next message of a persistent command.
+func (s *stderrLog) restart(ctx context.Context, log *slog.Logger) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.flush()
+	s.ctx, s.log, s.tail, s.lines, s.bytes = ctx, log, s.tail[:0], 0, 0
+}

@@ -1,0 +1,133 @@
+// Package mask hides secrets in text and logs.
+package mask
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Hidden stands for a secret.
+const Hidden = "********"
+
+// Hiding every "a" would garble text and show the secret all the more.
+const minSecret = 4
+
+var (
+	credential  = regexp.MustCompile(`(?i)authorization|(^|[^a-z])(auth|pass|pwd|jwt)($|[^a-z])|passw|passphrase|secret|token|credential|cookie|signature|(api|access|private|license|session)[-_.]?(key|id)`)
+	urlPassword = regexp.MustCompile(`(://[^\s:/@]*:)[^\s/]+@`)
+	namedValue  = regexp.MustCompile(`(?i)\b((?:password|token|api_?key)=)('[^']*'|[^\s&"]+)`)
+)
+
+// Credential reports whether a header, key or variable of this name is likely to hold one.
+func Credential(name string) bool { return credential.MatchString(name) }
+
+// A Masker hides known secrets, and passwords in URLs. The zero value knows none.
+type Masker struct{ replacer *strings.Replacer }
+
+// New returns a Masker for these secrets, also where they are quoted or printed line by line.
+func New(secrets ...string) Masker {
+	var forms, pairs []string
+	for _, secret := range secrets {
+		quoted := strconv.Quote(secret)
+		forms = append(forms, secret, quoted[1:len(quoted)-1])
+		for line := range strings.Lines(secret) {
+			forms = append(forms, strings.TrimSpace(line))
+		}
+	}
+	slices.SortFunc(forms, func(a, b string) int { return cmp.Or(len(b)-len(a), cmp.Compare(a, b)) })
+	for _, form := range slices.Compact(forms) {
+		if len(form) >= minSecret {
+			pairs = append(pairs, form, Hidden)
+		}
+	}
+	if pairs == nil {
+		return Masker{}
+	}
+	return Masker{strings.NewReplacer(pairs...)}
+}
+
+// Text returns s without secrets.
+func (m Masker) Text(s string) string {
+	if m.replacer != nil {
+		s = m.replacer.Replace(s)
+	}
+	if strings.Contains(s, "://") {
+		s = urlPassword.ReplaceAllString(s, "${1}"+Hidden+"@")
+	}
+	if strings.Contains(s, "=") {
+		s = namedValue.ReplaceAllString(s, "${1}"+Hidden)
+	}
+	return s
+}
+
+// Named is like Text, and hides the whole value if its name is like a credential's.
+func (m Masker) Named(name, value string) string {
+	if value != "" && Credential(name) {
+		return Hidden
+	}
+	return m.Text(value)
+}
+
+// Logger returns a logger that masks what it passes to l.
+func (m Masker) Logger(l *slog.Logger) *slog.Logger {
+	return slog.New(&handler{masker: m, next: l.Handler()})
+}
+
+// handler also keeps attributes until a record needs them: every message gets
+// a logger of its own, and most never log.
+type handler struct {
+	masker Masker
+	next   slog.Handler
+	attrs  []slog.Attr
+}
+
+func (h *handler) Enabled(ctx context.Context, level slog.Level) bool {
+	return h.next.Enabled(ctx, level)
+}
+
+func (h *handler) Handle(ctx context.Context, r slog.Record) error {
+	masked := slog.NewRecord(r.Time, r.Level, h.masker.Text(r.Message), r.PC)
+	masked.AddAttrs(h.all(h.attrs)...)
+	r.Attrs(func(a slog.Attr) bool {
+		masked.AddAttrs(h.attr(a))
+		return true
+	})
+	return h.next.Handle(ctx, masked)
+}
+
+func (h *handler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return &handler{h.masker, h.next, slices.Concat(h.attrs, attrs)}
+}
+
+func (h *handler) WithGroup(name string) slog.Handler {
+	return &handler{masker: h.masker, next: h.next.WithAttrs(h.all(h.attrs)).WithGroup(name)}
+}
+
+func (h *handler) all(attrs []slog.Attr) []slog.Attr {
+	masked := make([]slog.Attr, len(attrs))
+	for i, a := range attrs {
+		masked[i] = h.attr(a)
+	}
+	return masked
+}
+
+func (h *handler) attr(a slog.Attr) slog.Attr {
+	switch v := a.Value.Resolve(); v.Kind() {
+	case slog.KindString:
+		return slog.String(a.Key, h.masker.Text(v.String()))
+	case slog.KindGroup:
+		return slog.GroupAttrs(a.Key, h.all(v.Group())...)
+	case slog.KindAny:
+		plain := fmt.Sprint(v.Any())
+		if masked := h.masker.Text(plain); masked != plain {
+			return slog.String(a.Key, masked)
+		}
+	}
+	return a
+}

@@ -1,0 +1,30 @@
+package proc
+
+import (
+	"os"
+	"os/exec"
+	"strconv"
+	"syscall"
+)
+
+// Inherited names the variables that programs need on this system, beyond the portable ones.
+var Inherited = []string{"Path", "PATHEXT", "SystemRoot", "ComSpec", "TEMP", "TMP", "USERPROFILE"}
+
+func start(cmd *exec.Cmd) (untie func(), err error) {
+	cmd.SysProcAttr = &syscall.SysProcAttr{CreationFlags: syscall.CREATE_NEW_PROCESS_GROUP}
+	return func() {}, cmd.Start()
+}
+
+// Windows has no signal that asks a process tree to end.
+func terminate(p *os.Process) {
+	_ = exec.Command("taskkill", "/T", "/F", "/PID", strconv.Itoa(p.Pid)).Run()
+}
+
+func kill(p *os.Process) { _ = p.Kill() }
+
+func groupAlive(*os.Process) bool { return false }
+
+// Interrupted reports whether a process died of a signal that also stops a daemon.
+func Interrupted(*os.ProcessState) bool { return false }
+
+func readNow(*os.File, []byte) int { return 0 }

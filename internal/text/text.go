@@ -1,0 +1,62 @@
+// Package text cuts and names text without splitting characters.
+package text
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"unicode/utf8"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// Tail returns at most the last n bytes of s, beginning at a character.
+func Tail(s string, n int) string {
+	if len(s) <= n {
+		return s
+	}
+	s = s[len(s)-n:]
+	for i := 1; i < utf8.UTFMax && s != "" && !utf8.RuneStart(s[0]); i++ {
+		s = s[1:]
+	}
+	return s
+}
+
+// Shorten returns about n bytes of s: its start, which names a failure, and its
+// end, where a command's last words are.
+func Shorten(s string, n int) string {
+	if len(s) <= n {
+		return s
+	}
+	head := n / 4
+	for head > 0 && !utf8.RuneStart(s[head]) {
+		head--
+	}
+	return s[:head] + " … " + Tail(s, n-head)
+}
+
+// Digest returns a short name that depends on every part.
+func Digest(parts ...string) string {
+	h := sha256.New()
+	for _, part := range parts {
+		_, _ = fmt.Fprintf(h, "%d:%s", len(part), part)
+	}
+	return hex.EncodeToString(h.Sum(nil)[:10])
+}
+
+// Suggest returns a hint that names the known word nearest to a mistyped one, or "".
+func Suggest(word string, known []string) string {
+	best, distance := "", min(len(word)/3+2, 4)
+	for _, k := range known {
+		if len(word) > len(k)+distance {
+			continue
+		}
+		if d := levenshtein.ComputeDistance(word, k); d < distance {
+			best, distance = k, d
+		}
+	}
+	if best == "" {
+		return ""
+	}
+	return fmt.Sprintf("; did you mean %q?", best)
+}

@@ -1,0 +1,119 @@
+package subscriber
+
+import (
+	"context"
+	"errors"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/subscriber/subscriber/internal/tally"
+	"github.com/subscriber/subscriber/internal/wake"
+)
+
+const (
+	// After a refusal the pace is a little under what was granted. It stays
+	// near that for a while and then climbs ever faster, to twice as much after
+	// probeTime, until it is refused again or forgotten.
+	backOffTo = 0.9
+	probeTime = 2 * time.Second
+	forgetIn  = 30 * time.Second
+	slowest   = 1.0
+	// Refusals rarer than this are noise, and are only retried.
+	tolerated = 0.03
+)
+
+// A pacer spaces the calls to a queue: under the user's cap, and near the rate
+// that the service has shown it grants.
+type pacer struct {
+	ceiling float64 // +Inf without a cap
+	turn    chan struct{}
+	waiting atomic.Int32
+
+	mu               sync.Mutex
+	limiter          *rate.Limiter
+	granted, refused tally.Tally
+	learnt           float64 // 0 until a refusal
+	learntAt         time.Time
+}
+
+func newPacer(ceiling Rate) *pacer {
+	window := tally.Tally{Interval: time.Second / tally.Slots}
+	p := &pacer{ceiling: math.Inf(1), turn: make(chan struct{}, 1), limiter: rate.NewLimiter(1, 1), granted: window, refused: window}
+	if ceiling > 0 {
+		p.ceiling = float64(ceiling)
+	}
+	return p
+}
+
+func (p *pacer) limit(now time.Time) float64 {
+	age := now.Sub(p.learntAt)
+	if p.learnt == 0 || age > forgetIn {
+		return p.ceiling
+	}
+	return min(p.ceiling, p.learnt*(1+math.Pow(float64(age)/float64(probeTime), 3)))
+}
+
+// take uses up a call and returns 0, or returns the time until one is free.
+// An urgent call always goes, and later ones wait the longer for it.
+func (p *pacer) take(urgent bool) time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	limit := p.limit(now)
+	if math.IsInf(limit, 1) {
+		return 0
+	}
+	p.limiter.SetLimitAt(now, rate.Limit(limit))
+	p.limiter.SetBurstAt(now, 1+int(limit/50)) // makes up for late timers
+	if missing := 1 - p.limiter.TokensAt(now); missing > 0 && !urgent {
+		return max(time.Duration(min(missing/limit, 1)*float64(time.Second)), time.Millisecond)
+	}
+	p.limiter.ReserveN(now, 1)
+	return 0
+}
+
+// wait takes a call, in the order of asking.
+func (p *pacer) wait(ctx context.Context) error {
+	if !p.busy() && p.take(false) == 0 {
+		return nil
+	}
+	p.waiting.Add(1)
+	defer p.waiting.Add(-1)
+	select {
+	case p.turn <- struct{}{}:
+		defer func() { <-p.turn }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	for d := p.take(false); d > 0; d = p.take(false) {
+		if !wake.Sleep(ctx, d) {
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+// busy reports whether calls are waiting for their turn.
+func (p *pacer) busy() bool { return p.waiting.Load() > 0 }
+
+func (p *pacer) observe(err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	if !errors.Is(err, ErrThrottled) {
+		p.granted.Add(now)
+		return
+	}
+	p.refused.Add(now)
+	granted := p.granted.Rate(now, tally.Slots)
+	if p.refused.Rate(now, tally.Slots) < tolerated*granted {
+		return
+	}
+	// In a burst that has just begun, the last second says too little.
+	granted = max(granted, min(p.granted.Rate(now, 3), p.limit(now)))
+	p.learnt, p.learntAt = max(backOffTo*granted, slowest), now
+}

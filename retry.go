@@ -1,0 +1,61 @@
+package subscriber
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Retry is a policy of exponential backoff. Zero fields take their defaults.
+type Retry struct {
+	MaxAttempts int           `json:"max_attempts"` // the first one included; default 11
+	Backoff     time.Duration `json:"backoff"`      // after the first failure; default 1s
+	MaxBackoff  time.Duration `json:"max_backoff"`  // default 10m, or Backoff if that is longer
+}
+
+// Any delay must fit a store's clock.
+const maxDelay = 50 * 365 * 24 * time.Hour
+
+// Allows reports whether the policy has room for an attempt, counted from 1.
+func (r Retry) Allows(attempt int) bool { return attempt <= cmp.Or(r.MaxAttempts, 11) }
+
+// Delay returns how long to wait after an attempt has failed with err: the time
+// given to [RetryAfter], or else Backoff, doubled for each earlier attempt,
+// with up to a fifth added at random, and never above MaxBackoff.
+func (r Retry) Delay(attempt int, err error) time.Duration {
+	if o, ok := errors.AsType[*outcome](err); ok && o.after > 0 {
+		return min(o.after, maxDelay)
+	}
+	first := cmp.Or(r.Backoff, time.Second)
+	limit := min(cmp.Or(r.MaxBackoff, max(first, 10*time.Minute)), maxDelay)
+	delay := float64(first) * math.Pow(2, float64(attempt-1)) * (1 + rand.Float64()/5)
+	if delay >= float64(limit) {
+		return limit
+	}
+	return time.Duration(delay)
+}
+
+// A Rate is a number of events a second. 0 means no limit. In a config it is
+// written "10/s", "30/m", "100/h" or "5/10s".
+type Rate float64
+
+// UnmarshalText parses a rate as configs write it.
+func (r *Rate) UnmarshalText(text []byte) error {
+	count, unit, _ := strings.Cut(strings.ReplaceAll(string(text), " ", ""), "/")
+	if !strings.ContainsAny(unit, "0123456789") {
+		unit = "1" + unit
+	}
+	n, errCount := strconv.ParseFloat(count, 64)
+	period, errUnit := time.ParseDuration(unit)
+	rate := n / period.Seconds()
+	if errCount != nil || errUnit != nil || n <= 0 || !(rate > 1e-9 && rate <= 1e9) {
+		return fmt.Errorf(`%q is not a rate above zero, such as "10/s" or "30/m"`, text)
+	}
+	*r = Rate(rate)
+	return nil
+}

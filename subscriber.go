@@ -1,0 +1,152 @@
+package subscriber
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/subscriber/subscriber/store"
+)
+
+// A Subscriber receives messages from a queue and passes each to the first
+// handler that matches. Register the handlers, then call Run once.
+type Subscriber struct {
+	rt       *Runtime
+	requests *link
+	routes   []*route
+
+	aborted context.Context
+	abort   context.CancelFunc
+	running atomic.Pointer[dispatcher]
+}
+
+// New returns a Subscriber that receives from requests.
+func New(requests Queue, opts ...Option) *Subscriber {
+	s := &Subscriber{rt: NewRuntime(opts...)}
+	s.requests = s.rt.link("request", requests)
+	s.aborted, s.abort = context.WithCancel(context.Background())
+	return s
+}
+
+// Handle registers a handler, after those registered before. A nil match
+// selects every message. Run reports any fault in the arguments.
+func (s *Subscriber) Handle(name string, match Matcher, h Handler, opts ...HandlerOption) {
+	if s.running.Load() != nil {
+		panic("subscriber: Handle called after Run")
+	}
+	r := newRoute(name, match, h, opts)
+	for _, wrap := range slices.Backward(s.rt.settings.middleware) {
+		r.wrapped = wrap(r.wrapped)
+	}
+	s.routes = append(s.routes, r)
+}
+
+// HandleFunc is [Subscriber.Handle] for a function.
+func (s *Subscriber) HandleFunc(name string, match Matcher, f HandlerFunc, opts ...HandlerOption) {
+	s.Handle(name, match, f, opts...)
+}
+
+// Run handles messages until ctx ends. It then stops receiving, lets running
+// handlers finish and settle, gives back the messages that were waiting for a
+// busy one, and returns nil.
+//
+// It fails at the start if a handler cannot run or a queue refuses its
+// credentials. Later outages are logged and outlasted.
+func (s *Subscriber) Run(ctx context.Context) error {
+	if err := s.check(ctx); err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	defer context.AfterFunc(s.aborted, stop)()
+	d := newDispatcher(ctx, s)
+	if !s.running.CompareAndSwap(nil, d) {
+		return errors.New("the subscriber has already run")
+	}
+
+	var wg sync.WaitGroup
+	if slices.ContainsFunc(s.routes, func(r *route) bool { return r.retry != nil }) {
+		wg.Go(func() { s.rt.sweepAttempts(ctx) })
+	}
+	s.rt.Log.InfoContext(ctx, "subscriber started", "queue", s.requests.info.Name, "handlers", len(s.routes))
+	err := d.run(stop)
+	for _, r := range s.routes {
+		if e, ok := r.handler.(*Exec); ok {
+			wg.Go(e.Stop)
+		}
+	}
+	wg.Wait()
+	s.rt.Log.InfoContext(ctx, "subscriber stopped", "queue", s.requests.info.Name)
+	return err
+}
+
+// Abort stops Run without a drain, as the shutdown timeout does: handlers are
+// cancelled, and their messages are left for redelivery with no response and no
+// attempt used. It does not wait for Run to return.
+func (s *Subscriber) Abort() { s.abort() }
+
+func (s *Subscriber) check(ctx context.Context) error {
+	if s.requests == nil {
+		return errors.New("there is no request queue")
+	}
+	var errs []error
+	if len(s.routes) == 0 {
+		errs = append(errs, errors.New("there are no handlers"))
+	}
+	if _, volatile := s.rt.settings.store.(*store.Memory); volatile && !s.requests.info.Volatile {
+		errs = append(errs, errors.New("a memory store would lose the dead letters of a durable queue"))
+	}
+	for _, r := range s.routes {
+		if err := r.check(ctx, s.rt); err != nil {
+			errs = append(errs, fmt.Errorf("handler %q: %w", r.name, err))
+		}
+	}
+	if errs != nil {
+		return errors.Join(errs...)
+	}
+	return s.rt.Check(ctx)
+}
+
+// Ready returns nil while Run is taking work. It returns the cause before the
+// start, during a drain, and when a queue or the store has failed for 15 s.
+func (s *Subscriber) Ready(ctx context.Context) error {
+	switch d := s.running.Load(); {
+	case d == nil:
+		return errors.New("the subscriber has not started")
+	case d.stopping.Err() != nil:
+		return errors.New("the subscriber is draining")
+	}
+	if err := errors.Join(s.requests.ready(), s.rt.Ready(), s.rt.storeReady(ctx)); err != nil {
+		return errors.New(s.rt.Cause(err))
+	}
+	return nil
+}
+
+// HandlerStats describes what a handler has done in this process.
+type HandlerStats struct {
+	Name              string
+	Running, Waiting  int
+	Processed, Errors int64
+	Rate, ErrorRate   float64 // attempts a second, over the last minute
+	LastError         string
+	LastErrorAt       time.Time
+}
+
+// Stats describes each handler, in the order of registration. It is empty before Run.
+func (s *Subscriber) Stats() []HandlerStats {
+	d := s.running.Load()
+	if d == nil {
+		return nil
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	stats := make([]HandlerStats, len(s.routes))
+	for i, r := range s.routes {
+		stats[i] = r.snapshot()
+	}
+	return stats
+}
