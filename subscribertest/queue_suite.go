@@ -2,7 +2,6 @@ package subscribertest
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"slices"
 	"sync"
@@ -47,36 +46,12 @@ func (c queueCheck) send(body string) {
 	must(c, c.queue.Send(c.Context(), subscriber.Message{Body: []byte(body)}))
 }
 
-func (c queueCheck) poll(q subscriber.Queue, limit int) []*subscriber.Delivery {
-	c.Helper()
-	wait := 200 * time.Millisecond
-	if q.Info().Polled {
-		wait = patience
-	}
-	ctx, cancel := context.WithTimeout(c.Context(), wait)
-	defer cancel()
-	got, err := q.Receive(ctx, limit)
-	must(c, err)
-	if len(got) > limit {
-		c.Fatalf("received %d messages, over the limit of %d", len(got), limit)
-	}
-	return got
-}
-
-func (c queueCheck) next(q subscriber.Queue) *subscriber.Delivery {
-	c.Helper()
-	var got []*subscriber.Delivery
-	Eventually(c, "a message arrives", func() bool { got = c.poll(q, 1); return len(got) > 0 })
-	must(c, got[0].Err)
-	return got[0]
-}
-
 func (c queueCheck) roundTrip() {
 	// Only headers with this prefix cross every broker.
 	headers := map[string]string{"rabbitmq.header.job": "<a & 名前>", "rabbitmq.header.Empty": ""}
 	for _, body := range []string{"text\n", "", "\x00\xff\xfe", `{"body":"inner"}`, string(bytes.Repeat([]byte("<"), 150_000))} {
 		must(c, c.queue.Send(c.Context(), subscriber.Message{Headers: headers, Body: []byte(body)}))
-		d := c.next(c.queue)
+		d := next(c, c.queue)
 		equal(c, "body", string(d.Body), body)
 		for key, want := range headers {
 			got, ok := d.Headers[key]
@@ -89,11 +64,11 @@ func (c queueCheck) roundTrip() {
 func (c queueCheck) tooLarge() {
 	is(c, c.queue.Send(c.Context(), subscriber.Message{Body: make([]byte, c.queue.Info().MaxSize+1)}), subscriber.ErrTooLarge)
 	c.send("after")
-	equal(c, "body", string(c.next(c.queue).Body), "after")
+	equal(c, "body", string(next(c, c.queue).Body), "after")
 }
 
 func (c queueCheck) empty() {
-	equal(c, "messages", len(c.poll(c.queue, 5)), 0)
+	equal(c, "messages", len(poll(c, c.queue, 5)), 0)
 	info := c.queue.Info()
 	equal(c, "described", info.System != "" && info.Name != "" && info.MaxSize > 0, true)
 }
@@ -101,9 +76,9 @@ func (c queueCheck) empty() {
 func (c queueCheck) release() {
 	const delay = 300 * time.Millisecond
 	c.send("again")
-	first, start := c.next(c.queue), time.Now()
+	first, start := next(c, c.queue), time.Now()
 	must(c, first.Release(c.Context(), delay))
-	second := c.next(c.queue)
+	second := next(c, c.queue)
 	equal(c, "redelivered before the delay", time.Since(start) < delay, false)
 	equal(c, "ID", second.ID, first.ID)
 	equal(c, "body", string(second.Body), "again")
@@ -115,7 +90,7 @@ func (c queueCheck) release() {
 
 func (c queueCheck) heldStaysHeld() {
 	c.send("held")
-	d, other := c.next(c.queue), c.connect()
+	d, other := next(c, c.queue), c.connect()
 	defer other.Close()
 	watch := func(extend bool) {
 		for end := time.Now().Add(d.Lease*3/2 + 200*time.Millisecond); time.Now().Before(end); time.Sleep(d.Lease / 10) {
@@ -124,7 +99,7 @@ func (c queueCheck) heldStaysHeld() {
 				must(c, err)
 				equal(c, "lease left", lease > 0, true)
 			}
-			equal(c, "messages for another receiver", len(c.poll(other, 1)), 0)
+			equal(c, "messages for another receiver", len(poll(c, other, 1)), 0)
 		}
 	}
 	watch(d.Lease > 0)
@@ -136,9 +111,9 @@ func (c queueCheck) heldStaysHeld() {
 func (c queueCheck) closeRedelivers() {
 	c.send("kept")
 	other := c.connect()
-	first := c.next(other)
+	first := next(c, other)
 	must(c, other.Close())
-	equal(c, "ID", c.next(c.queue).ID, first.ID)
+	equal(c, "ID", next(c, c.queue).ID, first.ID)
 }
 
 func (c queueCheck) manySenders() {
@@ -161,7 +136,7 @@ func (c queueCheck) manySenders() {
 	wg.Wait()
 	seen := map[string]bool{}
 	Eventually(c, "all have arrived", func() bool {
-		for _, d := range c.poll(c.queue, 16) {
+		for _, d := range poll(c, c.queue, 16) {
 			if !seen[d.ID] {
 				seen[d.ID], got = true, append(got, string(d.Body))
 			}

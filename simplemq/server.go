@@ -1,0 +1,162 @@
+package simplemq
+
+import (
+	"cmp"
+	"crypto/subtle"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sacloud/simplemq-api-go/apis/v1/message"
+
+	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/storequeue"
+	"github.com/subscriber/subscriber/store"
+)
+
+const contentAlphabet = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ+/="
+
+// A Server is an [http.Handler] for SimpleMQ's message API, on a store. Every
+// valid name is a queue, and in a SQLite store it is the embedded queue of that name.
+type Server struct {
+	Store             store.Store
+	APIKey            string        // opens every queue; without one, every call is refused
+	VisibilityTimeout time.Duration // default 30s
+	Expiry            time.Duration // how long a message is kept; default 4 days
+	Log               *slog.Logger  // default slog.Default
+
+	once   sync.Once
+	mux    *http.ServeMux
+	writer *store.Writer
+}
+
+// An operation returns the body of its answer.
+type operation func(*http.Request, *storequeue.Queue) (json.Marshaler, error)
+
+func refusal(code int, text string) error { return &statusError{code, text} }
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	s.once.Do(func() {
+		s.VisibilityTimeout, s.Expiry = cmp.Or(s.VisibilityTimeout, 30*time.Second), cmp.Or(s.Expiry, 96*time.Hour)
+		s.Log, s.writer, s.mux = cmp.Or(s.Log, slog.Default()), store.NewWriter(s.Store), http.NewServeMux()
+		s.route("POST /v1/queues/{queue}/messages", s.send)
+		s.route("GET /v1/queues/{queue}/messages", s.receive)
+		s.route("PUT /v1/queues/{queue}/messages/{id}", s.extend)
+		s.route("DELETE /v1/queues/{queue}/messages/{id}", s.delete)
+	})
+	r.Body = http.MaxBytesReader(w, r.Body, 8*maxContent) // JSON may escape each character
+	s.mux.ServeHTTP(w, r)
+}
+
+func (s *Server) route(pattern string, do operation) {
+	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		answer, err := s.call(r, do)
+		if err != nil {
+			status, known := errors.AsType[*statusError](err)
+			if errors.Is(err, subscriber.ErrLeaseLost) {
+				status = &statusError{http.StatusNotFound, "no such message"}
+			} else if !known {
+				s.Log.Error("the store failed", "error", err)
+				status = &statusError{http.StatusInternalServerError, err.Error()}
+			}
+			w.WriteHeader(status.code)
+			answer = &message.Error{Code: message.NewOptInt64(int64(status.code)), Message: message.NewOptString(status.message)}
+		}
+		body, _ := answer.MarshalJSON() // the generated encoders cannot fail
+		_, _ = w.Write(body)
+	})
+}
+
+func (s *Server) call(r *http.Request, do operation) (json.Marshaler, error) {
+	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	name, id := r.PathValue("queue"), r.PathValue("id")
+	switch err := CheckName(name); {
+	case s.APIKey == "" || !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare([]byte(key), []byte(s.APIKey)) != 1:
+		return nil, refusal(http.StatusUnauthorized, "wrong or missing API key")
+	case r.Method == http.MethodHead: // it would take a message and show nothing
+		return nil, refusal(http.StatusMethodNotAllowed, "use GET")
+	case err != nil:
+		return nil, refusal(http.StatusBadRequest, err.Error())
+	case id != "" && message.MessageId(id).Validate() != nil:
+		return nil, refusal(http.StatusBadRequest, "the message ID is not a UUID in lower case")
+	}
+	return do(r, storequeue.New(s.Store, s.writer, subscriber.QueueInfo{Name: name}, s.VisibilityTimeout))
+}
+
+func (s *Server) send(r *http.Request, q *storequeue.Queue) (json.Marshaler, error) {
+	var body struct{ Content *string }
+	err := json.NewDecoder(r.Body).Decode(&body)
+	_, cut := errors.AsType[*http.MaxBytesError](err)
+	switch {
+	case cut || body.Content != nil && len(*body.Content) > maxContent:
+		return nil, refusal(http.StatusBadRequest, fmt.Sprintf("content is longer than %d characters", maxContent))
+	case err != nil || body.Content == nil:
+		return nil, refusal(http.StatusBadRequest, `want a JSON object with a string "content"`)
+	case strings.TrimLeft(*body.Content, contentAlphabet) != "":
+		return nil, refusal(http.StatusBadRequest, "content has characters outside base64's")
+	}
+	now := time.Now()
+	id, err := q.Put(r.Context(), []byte(*body.Content))
+	return &message.SendMessageOK{Result: "success", Message: message.NewMessage{
+		ID: message.MessageId(id), Content: message.MessageContent(*body.Content),
+		CreatedAt: now.UnixMilli(), UpdatedAt: now.UnixMilli(), ExpiresAt: now.Add(s.Expiry).UnixMilli(),
+	}}, err
+}
+
+func (s *Server) receive(r *http.Request, q *storequeue.Queue) (json.Marshaler, error) {
+	answer := &message.ReceiveMessageOK{Result: "success", Messages: []message.Message{}}
+	for len(answer.Messages) == 0 {
+		records, err := q.Take(r.Context(), 1)
+		if err != nil || len(records) == 0 {
+			return answer, err
+		}
+		if record := records[0]; !s.expired(record) {
+			answer.Messages = append(answer.Messages, s.describe(record, record.Updated.UnixMilli()))
+		} else if err := q.Delete(r.Context(), record.ID); err != nil {
+			return nil, err
+		} else {
+			s.Log.Warn("message expired", "queue", q.Info().Name, "messageId", record.ID)
+		}
+	}
+	return answer, nil
+}
+
+func (s *Server) expired(r store.Record) bool { return time.Since(r.Created) >= s.Expiry }
+
+func (s *Server) describe(r store.Record, acquired int64) message.Message {
+	content, _ := storequeue.Content(r)
+	return message.Message{
+		ID: message.MessageId(r.ID), Content: message.MessageContent(content),
+		CreatedAt: r.Created.UnixMilli(), UpdatedAt: r.Updated.UnixMilli(), ExpiresAt: r.Created.Add(s.Expiry).UnixMilli(),
+		AcquiredAt: acquired, VisibilityTimeoutAt: r.Due.UnixMilli(),
+	}
+}
+
+func (s *Server) extend(r *http.Request, q *storequeue.Queue) (json.Marshaler, error) {
+	answer := &message.ExtendMessageTimeoutOK{Result: "success"}
+	return answer, q.Change(r.Context(), r.PathValue("id"), func(record store.Record) (store.Write, bool) {
+		now := time.Now()
+		held := record.Leased && record.Due.After(now) && !s.expired(record)
+		// The first extension of a delivery notes when it began, which Updated then no longer says.
+		content, note := storequeue.Content(record)
+		delivery, acquired := fmt.Sprint(record.Attempts, ":"), record.Updated.UnixMilli()
+		if noted, ok := strings.CutPrefix(string(note), delivery); ok {
+			acquired, _ = strconv.ParseInt(noted, 10, 64)
+		}
+		record.Data = fmt.Append(content, storequeue.Note, delivery, acquired)
+		record.Updated, record.Due = now, now.Add(s.VisibilityTimeout)
+		answer.Message = s.describe(record, acquired)
+		return store.Write{Record: record, After: s.VisibilityTimeout}, held
+	})
+}
+
+func (s *Server) delete(r *http.Request, q *storequeue.Queue) (json.Marshaler, error) {
+	return &message.DeleteMessageOK{Result: "success"}, q.Delete(r.Context(), r.PathValue("id"))
+}

@@ -1,0 +1,167 @@
+// Package simplemq is the queue on SAKURA Cloud SimpleMQ, in mqbridge's wire
+// format, and a local server for the same API.
+//
+// SimpleMQ delivers at least once and roughly oldest first. It cannot give a
+// message back early, so a released one returns after the queue's visibility timeout.
+package simplemq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/sacloud/simplemq-api-go/apis/v1/message"
+
+	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/envelope"
+)
+
+// DefaultURL is SAKURA's endpoint.
+const DefaultURL = "https://simplemq.tk1b.api.sacloud.jp"
+
+const (
+	maxContent  = 256_000
+	maxEnvelope = maxContent / 4 * 3
+)
+
+// A Queue is a [subscriber.Queue] on SimpleMQ.
+type Queue struct {
+	name message.QueueName
+	url  string
+	http *http.Client
+	api  *message.Client
+	err  error // from New's arguments
+}
+
+// An Option configures a Queue.
+type Option func(*Queue)
+
+// WithURL replaces [DefaultURL].
+func WithURL(url string) Option { return func(q *Queue) { q.url = url } }
+
+// WithHTTPClient replaces the queue's own client. Its transport should keep
+// about three idle connections for each message that is handled at a time.
+func WithHTTPClient(c *http.Client) Option { return func(q *Queue) { q.http = c } }
+
+// New returns a queue. A fault in the arguments is reported by its first call.
+func New(name, apiKey string, opts ...Option) *Queue {
+	q := &Queue{name: message.QueueName(name), url: DefaultURL, http: newHTTPClient()}
+	for _, opt := range opts {
+		opt(q)
+	}
+	api, err := message.NewClient(q.url, bearer(strings.TrimSpace(apiKey)), message.WithClient(strict{q.http}))
+	if err := errors.Join(err, CheckName(name)); err != nil {
+		q.err = fmt.Errorf("%w: %w", subscriber.ErrRefused, err)
+	}
+	q.api = api
+	return q
+}
+
+// CheckName reports a queue name that SimpleMQ does not allow.
+func CheckName(name string) error {
+	if message.QueueName(name).Validate() != nil {
+		return fmt.Errorf("%.80q is not a SimpleMQ queue name: use 5 to 64 letters, digits and single inner hyphens", name)
+	}
+	return nil
+}
+
+// Info implements [subscriber.Queue].
+func (q *Queue) Info() subscriber.QueueInfo {
+	return subscriber.QueueInfo{System: "simplemq", Name: string(q.name), MaxSize: maxEnvelope, Polled: true}
+}
+
+// Send implements [subscriber.Queue]. Headers and body together may take about 192,000 bytes.
+func (q *Queue) Send(ctx context.Context, m subscriber.Message) error {
+	if len(m.Body) > maxEnvelope {
+		return tooLarge(len(m.Body))
+	}
+	return q.SendRaw(ctx, envelope.Encode(m.Headers, m.Body, maxContent))
+}
+
+func tooLarge(size int) error {
+	return fmt.Errorf("the message is %w for SimpleMQ: %d bytes, and the limit is %d with headers and encoding", subscriber.ErrTooLarge, size, maxEnvelope)
+}
+
+// SendRaw implements [subscriber.RawSender].
+func (q *Queue) SendRaw(ctx context.Context, content []byte) error {
+	if len(content) > maxContent {
+		return tooLarge(len(content) / 4 * 3)
+	}
+	if q.err != nil {
+		return q.err
+	}
+	_, err := q.api.SendMessage(ctx, &message.SendRequest{Content: message.MessageContent(content)}, message.SendMessageParams{QueueName: q.name})
+	return meaning(err, subscriber.ErrUndeliverable, http.StatusBadRequest)
+}
+
+// Receive implements [subscriber.Queue].
+func (q *Queue) Receive(ctx context.Context, _ int) ([]*subscriber.Delivery, error) {
+	if q.err != nil {
+		return nil, q.err
+	}
+	asked := time.Now()
+	res, err := q.api.ReceiveMessage(ctx, message.ReceiveMessageParams{QueueName: q.name})
+	if err != nil {
+		return nil, meaning(err, subscriber.ErrRefused, http.StatusBadRequest, http.StatusNotFound)
+	}
+	var deliveries []*subscriber.Delivery
+	for _, m := range res.(*message.ReceiveMessageOK).Messages {
+		r := &receipt{queue: q, id: m.ID, asked: asked, acquired: m.AcquiredAt}
+		d := &subscriber.Delivery{Receipt: r, ID: string(m.ID), Created: time.UnixMilli(m.CreatedAt), Lease: r.left(m), Raw: []byte(m.Content)}
+		d.Headers, d.Body, d.Err = envelope.Decode(d.Raw)
+		deliveries = append(deliveries, d)
+	}
+	return deliveries, nil
+}
+
+// Check implements [subscriber.Checker]. It tries the key on a message that cannot exist.
+func (q *Queue) Check(ctx context.Context) error {
+	if q.err != nil {
+		return q.err
+	}
+	_, err := (&receipt{queue: q, id: "00000000-0000-0000-0000-000000000000"}).Extend(ctx)
+	if errors.Is(err, subscriber.ErrLeaseLost) {
+		return nil
+	}
+	return err
+}
+
+// Close implements [subscriber.Queue].
+func (q *Queue) Close() error {
+	q.http.CloseIdleConnections()
+	return nil
+}
+
+type receipt struct {
+	queue *Queue
+	id    message.MessageId
+	// The server's clock read acquired no earlier than ours read asked. That
+	// pair turns its deadlines into durations, however far apart the clocks are.
+	asked    time.Time
+	acquired int64
+}
+
+func (r *receipt) left(m message.Message) time.Duration {
+	return max(time.Duration(m.VisibilityTimeoutAt-r.acquired)*time.Millisecond-time.Since(r.asked), time.Millisecond)
+}
+
+func (r *receipt) Ack(ctx context.Context) error {
+	_, err := r.queue.api.DeleteMessage(ctx, message.DeleteMessageParams{QueueName: r.queue.name, MessageId: r.id})
+	if err = meaning(err, subscriber.ErrLeaseLost, http.StatusNotFound); errors.Is(err, subscriber.ErrLeaseLost) {
+		return nil // gone already
+	}
+	return err
+}
+
+func (r *receipt) Release(context.Context, time.Duration) error { return nil }
+
+func (r *receipt) Extend(ctx context.Context) (time.Duration, error) {
+	res, err := r.queue.api.ExtendMessageTimeout(ctx, message.ExtendMessageTimeoutParams{QueueName: r.queue.name, MessageId: r.id})
+	if err != nil {
+		return 0, meaning(err, subscriber.ErrLeaseLost, http.StatusNotFound)
+	}
+	return r.left(res.(*message.ExtendMessageTimeoutOK).Message), nil
+}
