@@ -1,7 +1,18 @@
 package postgres_test
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/url"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/subscriber/subscriber/internal/testenv"
 	"github.com/subscriber/subscriber/postgres"
@@ -9,10 +20,178 @@ import (
 	"github.com/subscriber/subscriber/subscribertest"
 )
 
+func open(tb testing.TB, database string) *postgres.Store {
+	s := postgres.New(database)
+	tb.Cleanup(func() { s.Close() })
+	return s
+}
+
+func must(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+func write(tb testing.TB, s store.Store, writes ...store.Write) {
+	tb.Helper()
+	results, err := s.Write(tb.Context(), writes)
+	must(tb, errors.Join(err, errors.Join(results...)))
+}
+
+func queued(id string) store.Write { return store.Write{Record: store.Record{ID: id, Queue: "q"}} }
+
+// sql runs a statement, and reads its row if there is a dest.
+func sql(tb testing.TB, database, statement string, dest ...any) {
+	tb.Helper()
+	conn, err := pgx.Connect(tb.Context(), database)
+	must(tb, err)
+	defer conn.Close(tb.Context())
+	if dest == nil {
+		_, err = conn.Exec(tb.Context(), statement)
+	} else {
+		err = conn.QueryRow(tb.Context(), statement).Scan(dest...)
+	}
+	must(tb, err)
+}
+
 func TestStore(t *testing.T) {
 	server := testenv.Postgres(t)
 	subscribertest.TestStore(t, func(t *testing.T) func() store.Store {
-		url := server.Database(t)
-		return func() store.Store { return postgres.New(url) }
+		database := server.Database(t)
+		return func() store.Store { return postgres.New(database) }
 	})
+}
+
+func TestRefused(t *testing.T) {
+	server := testenv.Postgres(t)
+	newer := server.Database(t)
+	write(t, open(t, newer), queued("r"))
+	sql(t, newer, "UPDATE subscriber_schema SET version = 2; CREATE ROLE guest LOGIN PASSWORD 'hunter2'")
+	u, err := url.Parse(newer)
+	must(t, err)
+	password, _ := u.User.Password()
+	as := func(user string) string { return "postgres://" + user + "@" + u.Host + u.Path }
+
+	for name, test := range map[string]struct{ url, cause string }{
+		"newer schema":     {newer, "version 2"},
+		"wrong password":   {as("test:hunter2"), "password authentication failed"},
+		"no privileges":    {as("guest:hunter2"), "permission denied"},
+		"missing database": {as("guest:hunter2") + "x", "does not exist"},
+		"unknown setting":  {newer + "&sslmod=disable", "sslmod"},
+		"empty":            {"", "must begin with"},
+		"another scheme":   {"mysql://test:hunter2@" + u.Host, "must begin with"},
+		"bad port":         {"postgres://test:hunter2@127.0.0.1:x/db", "invalid port"},
+		"bad escape":       {as("test:hunter2%"), "percent-encoded"},
+		"@ in password":    {as("test:x@hunter2"), "percent-encoded"},
+		"/ in password":    {as("test:1/hunter2"), "percent-encoded"},
+		"/? in password":   {as("test:1/?hunter2"), "percent-encoded"},
+		"@? in password":   {as("test:x@?hunter2"), "percent-encoded"},
+	} {
+		_, err := open(t, test.url).Get(t.Context(), "r")
+		if !errors.Is(err, store.ErrRefused) || !strings.Contains(err.Error(), test.cause) {
+			t.Errorf("%s: got %v, want it refused with %q", name, err, test.cause)
+		} else if strings.Contains(err.Error(), "hunter2") || strings.Contains(err.Error(), password) {
+			t.Errorf("%s: the password is in %v", name, err)
+		}
+	}
+}
+
+func TestRestartAndNotification(t *testing.T) {
+	server := testenv.Postgres(t)
+	database := server.Database(t)
+	writer, watcher := open(t, database), open(t, database)
+	server.Stop(t)
+	if _, err := writer.Get(t.Context(), "r"); err == nil || errors.Is(err, store.ErrRefused) {
+		t.Fatalf("got %v from a stopped server, want an error that may pass", err)
+	}
+
+	var wakes atomic.Int32
+	var watching sync.WaitGroup
+	watching.Go(func() { watcher.Watch(t.Context(), func() { wakes.Add(1) }) })
+	t.Cleanup(watching.Wait)
+	woken := func(what string, n int32) {
+		t.Helper()
+		subscribertest.Eventually(t, what, func() bool { return wakes.Load() == n })
+	}
+	woken("the watch begins", 1)
+
+	for round, id := range []string{"first", "second"} {
+		server.Start(t)
+		woken("the watcher listens", int32(2+2*round))
+		if _, err := writer.Get(t.Context(), id); err != nil && round == 0 {
+			t.Fatal(err) // after a restart, one call may fail
+		}
+		write(t, writer, store.Write{Record: store.Record{ID: id + " later", Queue: "q"}, After: time.Hour})
+		write(t, writer, queued(id))
+		woken("the other store's write is heard", int32(3+2*round))
+		server.Stop(t)
+	}
+	server.Start(t)
+	claimed, err := open(t, database).Claim(t.Context(), store.Claim{Queue: "q", Max: 9, Lease: time.Minute})
+	if err != nil || len(claimed) != 2 {
+		t.Errorf("claimed %v and got %v, want both records to outlast the crashes", claimed, err)
+	}
+}
+
+func TestOverlappingBatches(t *testing.T) {
+	database := testenv.Postgres(t).Database(t)
+	ids := make([]string, 100)
+	for i := range ids {
+		ids[i] = fmt.Sprint(i)
+	}
+	var created atomic.Int64 // less those deleted
+	round := func(ctx context.Context, s store.Store, random *rand.Rand) error {
+		records, err := s.Get(ctx, ids...)
+		if err != nil {
+			return err
+		}
+		var writes []store.Write
+		for _, i := range random.Perm(len(ids)) {
+			w := queued(ids[i])
+			if w.Version = records[i].Version; w.Version > 0 {
+				w.Op = store.Op(random.IntN(3))
+			}
+			writes = append(writes, w)
+		}
+		results, err := s.Write(ctx, writes)
+		for i, result := range results {
+			if result == nil && writes[i].Version == 0 {
+				created.Add(1)
+			} else if result == nil && writes[i].Op == store.Delete {
+				created.Add(-1)
+			}
+		}
+		_, claimErr := s.Claim(ctx, store.Claim{Queue: "q", Max: 5, Lease: time.Millisecond, Concurrency: random.IntN(2) * 10})
+		return errors.Join(err, claimErr)
+	}
+	var workers sync.WaitGroup
+	for seed := range uint64(6) {
+		s, random := open(t, database), rand.New(rand.NewPCG(seed, 0))
+		workers.Go(func() {
+			for range 50 {
+				if err := round(t.Context(), s, random); err != nil {
+					t.Error(err)
+					return
+				}
+			}
+		})
+	}
+	workers.Wait()
+	var rows int64
+	if sql(t, database, "SELECT count(*) FROM subscriber_records", &rows); rows != created.Load() {
+		t.Errorf("%d records are stored, but the results add up to %d", rows, created.Load())
+	}
+}
+
+func TestCommitsStayDurable(t *testing.T) {
+	database := testenv.Postgres(t).Database(t)
+	s := open(t, database+"&synchronous_commit=off")
+	write(t, s, queued("first"))
+	sql(t, database, "ALTER TABLE subscriber_records ADD durability text DEFAULT current_setting('synchronous_commit')")
+	write(t, s, queued("second"))
+	var durability string
+	if sql(t, database, "SELECT durability FROM subscriber_records WHERE id = 'second'", &durability); durability != "on" {
+		t.Errorf("synchronous_commit was %s", durability)
+	}
 }
