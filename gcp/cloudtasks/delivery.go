@@ -1,0 +1,87 @@
+package cloudtasks
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/gcp/internal/frame"
+	"github.com/subscriber/subscriber/gcp/internal/push"
+)
+
+// The headers by which a message stays itself from one task to the next.
+const (
+	ownPrefix      = "x-subscriber-"
+	headerID       = ownPrefix + "id"
+	headerAttempts = ownPrefix + "attempts"
+	headerCreated  = ownPrefix + "created"
+)
+
+// transport matches the HTTP headers that are credentials, or are added on the way.
+var transport = regexp.MustCompile(`^(.*authorization|cookie|accept-encoding|connection|content-length|expect|forwarded|keep-alive|te|upgrade|user-agent|via|` +
+	`x-(cloudtasks|cloud-trace|appengine|goog|google|forwarded|envoy)-.*)$`)
+
+func (q *Queue) decode(r *http.Request, body []byte, answer *push.Receipt) (*subscriber.Delivery, error) {
+	name := r.Header.Get("X-CloudTasks-TaskName")
+	if name == "" {
+		return nil, errors.New("not a push from Cloud Tasks: it has no X-CloudTasks-TaskName header")
+	}
+	headers := map[string]string{}
+	for key, values := range r.Header {
+		if key = strings.ToLower(key); !transport.MatchString(key) {
+			headers[key] = strings.Join(values, ",")
+		}
+	}
+	count := func(header string) int {
+		n, _ := strconv.ParseUint(r.Header.Get(header), 10, 30) // absent is 0
+		return int(n)
+	}
+	d := &subscriber.Delivery{
+		ID: cmp.Or(headers[headerID], name),
+		// The retry count would include pushes that no receiver ever saw.
+		Attempt: count(headerAttempts) + count("X-CloudTasks-TaskExecutionCount") + 1,
+	}
+	d.Created, _ = time.Parse(time.RFC3339Nano, headers[headerCreated]) // absent is unknown
+	if length, framed := headers[frame.Key]; !framed {
+		d.Message = subscriber.Message{Headers: maps.Clone(headers), Body: body}
+		maps.DeleteFunc(d.Headers, func(key, _ string) bool { return strings.HasPrefix(key, ownPrefix) })
+	} else if d.Message, d.Err = frame.Unpack(body, length); d.Err != nil {
+		d.Raw = body
+	}
+	// A handler may write to the body that it is given.
+	next := task{headers: headers, body: bytes.Clone(body)}
+	headers[headerID], headers[headerAttempts] = d.ID, strconv.Itoa(d.Attempt)
+	d.Receipt = &receipt{answer, q.client, next}
+	return d, nil
+}
+
+type receipt struct {
+	*push.Receipt
+	client *client
+	next   task
+}
+
+// Release replaces the task with one that is scheduled for later. Refusing the
+// push would leave the time to the queue's backoff, and use up a retry.
+func (r *receipt) Release(ctx context.Context, after time.Duration) error {
+	if err := r.Err(); err != nil {
+		return err // the task is coming again already
+	}
+	r.next.at = time.Now().Add(min(after, maxDelay))
+	err := r.client.create(ctx, r.next)
+	// The push is answered even if that used up ctx, or it would stay open until its deadline.
+	ctx = context.WithoutCancel(ctx)
+	if err != nil {
+		r.client.config.Logger.WarnContext(ctx, "cannot reschedule a task; its push will be refused instead", "messageId", r.next.headers[headerID], "error", err)
+		return r.Receipt.Release(ctx, after)
+	}
+	return r.Ack(ctx)
+}

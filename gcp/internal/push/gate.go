@@ -1,0 +1,129 @@
+// Package push takes HTTP pushes from Google Cloud and hands them to Receive.
+package push
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"cloud.google.com/go/auth/credentials/idtoken"
+	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/gcp"
+)
+
+const keyTimeout = 10 * time.Second
+
+// A Gate authenticates and reads pushes, and logs those that are refused.
+type Gate struct {
+	auth      gcp.PushAuth
+	validator *idtoken.Validator
+	maxBody   int64
+	log       *slog.Logger
+}
+
+// NewGate returns a gate for the pushes of one queue. The logger may be nil.
+func NewGate(queue string, auth gcp.PushAuth, maxBody int64, log *slog.Logger) *Gate {
+	validator, _ := idtoken.NewValidator(&idtoken.ValidatorOptions{Client: auth.HTTPClient}) // only stores its options
+	return &Gate{auth, validator, maxBody, cmp.Or(log, slog.Default()).With("queue", queue)}
+}
+
+// Check returns an error if the settings would let no push in, or are half made.
+func (g *Gate) Check() error {
+	switch {
+	case g.auth.ServiceAccount != "" && g.auth.Audience == "":
+		return fmt.Errorf("%w: push authentication has a service account but no audience", subscriber.ErrRefused)
+	case g.auth.ServiceAccount == "" && g.auth.Token == "":
+		return fmt.Errorf("%w: push authentication needs a service account or a token", subscriber.ErrRefused)
+	}
+	return nil
+}
+
+// Refuse answers a push with a failure, so that it comes again.
+func (g *Gate) Refuse(w http.ResponseWriter, r *http.Request, code int, cause error) {
+	// The path only: the query may hold the token.
+	g.log.WarnContext(r.Context(), "push refused", "status", code, "path", r.URL.Path, "remote", r.RemoteAddr, "error", cause)
+	http.Error(w, cause.Error(), code)
+}
+
+// Admit reports whether a push is authentic. If not, it has been answered.
+func (g *Gate) Admit(w http.ResponseWriter, r *http.Request) bool {
+	err := g.authenticate(r)
+	if _, outage := errors.AsType[*url.Error](err); outage {
+		g.Refuse(w, r, statusAgain, fmt.Errorf("fetching Google's signing keys: %w", err))
+	} else if err != nil {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+		g.Refuse(w, r, http.StatusUnauthorized, err)
+	}
+	return err == nil
+}
+
+// Read returns the body, and readies the request to stay open: only once the
+// body is read does its context end with the connection. On false, it has been answered.
+func (g *Gate) Read(w http.ResponseWriter, r *http.Request) ([]byte, bool) {
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, g.maxBody))
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		g.Refuse(w, r, http.StatusRequestEntityTooLarge, fmt.Errorf("the push is over the limit of %d bytes", g.maxBody))
+	} else if err != nil {
+		g.Refuse(w, r, http.StatusBadRequest, fmt.Errorf("reading the push: %w", err))
+	}
+	// The server's WriteTimeout would drop the ack of long work.
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})
+	return body, err == nil
+}
+
+func (g *Gate) authenticate(r *http.Request) error {
+	var bearer string
+	if scheme, rest, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		bearer = strings.TrimSpace(rest)
+	}
+	_, password, _ := r.BasicAuth()
+	if g.isToken(bearer) || g.isToken(password) || g.isToken(r.URL.Query().Get("token")) {
+		return nil
+	}
+	if bearer == "" || g.auth.Audience == "" || g.auth.ServiceAccount == "" {
+		return errors.New("the push has no accepted token")
+	}
+	return g.verify(r.Context(), bearer)
+}
+
+func (g *Gate) isToken(given string) bool {
+	// Hashes are compared, so that the time taken does not tell the length.
+	got, want := sha256.Sum256([]byte(given)), sha256.Sum256([]byte(g.auth.Token))
+	return g.auth.Token != "" && subtle.ConstantTimeCompare(got[:], want[:]) == 1
+}
+
+// verify checks who the token names, and leaves audience, expiry and signature
+// to the validator. That comes last, since it panics on some malformed tokens.
+func (g *Gate) verify(ctx context.Context, bearer string) error {
+	var claims struct {
+		jwt.RegisteredClaims
+		Email    string `json:"email"`
+		Verified bool   `json:"email_verified"`
+	}
+	token, _, err := jwt.NewParser().ParseUnverified(bearer, &claims)
+	switch {
+	case err != nil || token.Method != jwt.SigningMethodRS256:
+		return errors.New("the bearer token is not a Google OIDC token")
+	case strings.TrimPrefix(claims.Issuer, "https://") != "accounts.google.com":
+		return fmt.Errorf("the OIDC token is from %.100q, not from Google", claims.Issuer)
+	case claims.Email != g.auth.ServiceAccount:
+		return fmt.Errorf("the OIDC token is for another service account, %.100q", claims.Email)
+	case !claims.Verified:
+		return errors.New("the OIDC token's email address is not verified")
+	}
+	ctx, cancel := context.WithTimeout(ctx, keyTimeout)
+	defer cancel()
+	_, err = g.validator.Validate(ctx, bearer, g.auth.Audience)
+	return err
+}

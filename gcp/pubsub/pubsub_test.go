@@ -1,0 +1,199 @@
+package pubsub_test
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	api "cloud.google.com/go/pubsub/v2/apiv1"
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/gcp"
+	"github.com/subscriber/subscriber/gcp/internal/pushtest"
+	"github.com/subscriber/subscriber/gcp/pubsub"
+	"github.com/subscriber/subscriber/internal/testenv"
+	"github.com/subscriber/subscriber/subscribertest"
+)
+
+const lease = 3 * time.Second
+
+// An emulator is used as other programs would use Pub/Sub.
+type emulator struct {
+	topics        *api.TopicAdminClient
+	subscriptions *api.SubscriptionAdminClient
+}
+
+func TestEmulator(t *testing.T) {
+	t.Setenv("PUBSUB_EMULATOR_HOST", testenv.PubSub(t))
+	topics, err := api.NewTopicAdminClient(t.Context())
+	pushtest.Must(t, err)
+	defer topics.Close()
+	subscriptions, err := api.NewSubscriptionAdminClient(t.Context())
+	pushtest.Must(t, err)
+	defer subscriptions.Close()
+	e := emulator{topics, subscriptions}
+
+	t.Run("Pull", func(t *testing.T) { subscribertest.TestQueue(t, e.pulled) })
+	t.Run("Push", func(t *testing.T) { subscribertest.TestQueue(t, e.pushed) })
+	t.Run("PullAnyMessage", func(t *testing.T) { anyMessage(t, e.pulled(t)()) })
+	t.Run("PushAnyMessage", func(t *testing.T) { anyMessage(t, e.pushed(t)()) })
+	t.Run("OtherPrograms", e.otherPrograms)
+	t.Run("UnclaimedPull", e.unclaimedPull)
+	t.Run("Missing", e.missing)
+}
+
+func (e emulator) create(t *testing.T, ackDeadline time.Duration, endpoint string) pubsub.Config {
+	name := "q" + rand.Text()
+	c := pubsub.Config{Project: "p", Topic: name, Subscription: "projects/p/subscriptions/" + name, Logger: pushtest.Quiet}
+	topic, err := e.topics.CreateTopic(t.Context(), &pubsubpb.Topic{Name: "projects/p/topics/" + name})
+	pushtest.Must(t, err)
+	_, err = e.subscriptions.CreateSubscription(t.Context(), &pubsubpb.Subscription{
+		Name:               c.Subscription,
+		Topic:              topic.GetName(),
+		AckDeadlineSeconds: int32(ackDeadline.Seconds()),
+		PushConfig:         &pubsubpb.PushConfig{PushEndpoint: endpoint},
+	})
+	pushtest.Must(t, err)
+	t.Cleanup(func() { // which ends its pushes
+		pushtest.Must(t, e.subscriptions.DeleteSubscription(context.Background(), &pubsubpb.DeleteSubscriptionRequest{Subscription: c.Subscription}))
+	})
+	return c
+}
+
+func open(t *testing.T, c pubsub.Config) *pubsub.Queue {
+	q := pubsub.New(c).Hurry(lease, 300*time.Millisecond)
+	t.Cleanup(func() { pushtest.Must(t, q.Close()) })
+	return q
+}
+
+func (e emulator) pulled(t *testing.T) func() subscriber.Queue {
+	c := e.create(t, lease, "")
+	return func() subscriber.Queue { return open(t, c) }
+}
+
+func (e emulator) pushed(t *testing.T) func() subscriber.Queue {
+	balancer := pushtest.NewBalancer(t)
+	c := e.create(t, 10*time.Second, balancer.URL+"/?token=secret")
+	c.Push = &gcp.PushAuth{Token: "secret"}
+	return func() subscriber.Queue {
+		q := open(t, c)
+		balancer.Add(q)
+		return q
+	}
+}
+
+func many(n int) map[string]string {
+	headers := map[string]string{}
+	for i := range n {
+		headers[fmt.Sprint("h", i)] = fmt.Sprint(i)
+	}
+	return headers
+}
+
+var misfits = map[string]string{
+	"": "no key", "GOOGle": "reserved", strings.Repeat("k", 257): "long key", "long": strings.Repeat("é", 513),
+	"\xff": "bytes", "bytes": "\xfe;&=%+ ", "x-subscriber-header-bytes": "7", "job": "fits",
+}
+
+func anyMessage(t *testing.T, q subscriber.Queue) {
+	for name, m := range map[string]subscriber.Message{
+		"empty":   {},
+		"misfits": {Headers: misfits, Body: []byte("a=b")},
+		"many":    {Headers: many(150)},
+		"largest": {Body: make([]byte, q.Info().MaxSize-200)},
+	} {
+		pushtest.Must(t, q.Send(t.Context(), m))
+		d := pushtest.Next(t, q)
+		pushtest.Must(t, d.Ack(t.Context()))
+		if diff := cmp.Diff(m.Headers, d.Headers, cmpopts.EquateEmpty()); diff != "" || string(d.Body) != string(m.Body) {
+			t.Errorf("%s: body %.50q, error %v, headers:\n%s", name, d.Body, d.Err, diff)
+		}
+		if time.Since(d.Created).Abs() > time.Hour {
+			t.Errorf("%s: created at %v", name, d.Created)
+		}
+	}
+}
+
+func (e emulator) otherPrograms(t *testing.T) {
+	c := e.create(t, time.Minute, "")
+	q := open(t, c)
+	for _, test := range []struct {
+		headers    map[string]string
+		attributes int
+		plain      bool
+	}{{many(100), 100, true}, {many(101), 100, false}, {misfits, 2, false}} {
+		pushtest.Must(t, q.Send(t.Context(), subscriber.Message{Headers: test.headers, Body: []byte("body")}))
+		response, err := e.subscriptions.Pull(t.Context(), &pubsubpb.PullRequest{Subscription: c.Subscription, MaxMessages: 1})
+		pushtest.Must(t, err)
+		m := response.GetReceivedMessages()[0].GetMessage()
+		if len(m.GetAttributes()) != test.attributes || (string(m.GetData()) == "body") != test.plain {
+			t.Errorf("%d headers were published as %d attributes and %.50q", len(test.headers), len(m.GetAttributes()), m.GetData())
+		}
+	}
+
+	publish := func(key, value string) *subscriber.Delivery {
+		m := &pubsubpb.PubsubMessage{Data: []byte("data"), Attributes: map[string]string{key: value}}
+		_, err := e.topics.Publish(t.Context(), &pubsubpb.PublishRequest{Topic: "projects/p/topics/" + c.Topic, Messages: []*pubsubpb.PubsubMessage{m}})
+		pushtest.Must(t, err)
+		return pushtest.Next(t, q)
+	}
+	if d := publish("job", "x"); d.Err != nil || string(d.Body) != "data" || d.Headers["job"] != "x" {
+		t.Errorf("a plain message arrived as %+v", d)
+	}
+	if d := publish("x-subscriber-header-bytes", "5"); d.Err == nil || string(d.Raw) != "data" {
+		t.Errorf("a broken message arrived as %+v", d)
+	}
+}
+
+// The ack deadline is longer than Next waits, so the message must be given back.
+func (e emulator) unclaimedPull(t *testing.T) {
+	c := e.create(t, 10*time.Minute, "")
+	gone := open(t, c)
+	pushtest.Must(t, gone.Check(t.Context()))
+	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+	defer cancel()
+	if got, err := gone.Receive(ctx, 1); len(got) > 0 || err != nil {
+		t.Fatalf("received %v, %v", got, err)
+	}
+	pushtest.Must(t, gone.Send(t.Context(), subscriber.Message{Body: []byte("late")}))
+	if d := pushtest.Next(t, open(t, c)); string(d.Body) != "late" {
+		t.Errorf("received %q", d.Body)
+	}
+}
+
+func (emulator) missing(t *testing.T) {
+	for want, c := range map[string]pubsub.Config{
+		"NotFound":        {Project: "p", Topic: "absent", Subscription: "absent"},
+		"is set":          {Project: "p"},
+		"needs a project": {Topic: "short", Subscription: "short"},
+		"is not the name": {Project: "p", Topic: "projects/p/subscriptions/abc", Subscription: "a b"},
+	} {
+		q := open(t, c)
+		_, received := q.Receive(t.Context(), 1)
+		for _, err := range []error{received, q.Send(t.Context(), subscriber.Message{}), q.Check(t.Context())} {
+			if !errors.Is(err, subscriber.ErrRefused) || !strings.Contains(err.Error(), want) {
+				t.Errorf("got %v, want a refusal with %q", err, want)
+			}
+		}
+	}
+}
+
+func TestOutage(t *testing.T) {
+	t.Setenv("PUBSUB_EMULATOR_HOST", fmt.Sprint("127.0.0.1:", testenv.FreePort(t)))
+	q := open(t, pubsub.Config{Project: "p", Topic: "topic", Subscription: "subscription"})
+	_, received := q.Receive(t.Context(), 1)
+	for _, err := range []error{received, q.Send(t.Context(), subscriber.Message{})} {
+		if status.Code(err) != codes.Unavailable || errors.Is(err, subscriber.ErrRefused) {
+			t.Errorf("got %v, want an outage", err)
+		}
+	}
+}
