@@ -1,16 +1,15 @@
 package jsonnet
 
 import (
-	"cmp"
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
-	"net/url"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/sacloud/sacloud-sdk-go/api/secretmanager"
 	v1 "github.com/sacloud/sacloud-sdk-go/api/secretmanager/apis/v1"
@@ -87,53 +86,14 @@ func checkAnswer(req *http.Request, pull func() (saclient.Middleware, bool)) (*h
 	if err != nil {
 		return nil, err
 	}
+	defer resp.Body.Close()
 	if resp.StatusCode == http.StatusUnauthorized {
-		resp.Body.Close()
 		return nil, errors.New("401 Unauthorized: check SAKURA_ACCESS_TOKEN and SAKURA_ACCESS_TOKEN_SECRET")
 	}
-	resp.Body = http.MaxBytesReader(nil, resp.Body, maxBytes)
+	body, err := readLimited(resp.Body)
+	if err != nil {
+		return nil, err
+	}
+	resp.Body = io.NopCloser(bytes.NewReader(body))
 	return resp, nil
-}
-
-// mask hides the secrets in message, also as errors quote, escape or trim them.
-func (s *secrets) mask(message string) string {
-	var forms []string
-	for _, value := range s.values {
-		for _, v := range []string{value, strings.TrimSpace(value)} {
-			quoted := strconv.Quote(v)
-			forms = append(forms, v, quoted[1:len(quoted)-1], jsonnetEscape(v), url.QueryEscape(v), url.PathEscape(v))
-		}
-	}
-	// Longest first, so that a secret inside another leaves no rest of it.
-	slices.SortFunc(forms, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	var pairs []string
-	for _, form := range forms {
-		if form != "" {
-			pairs = append(pairs, form, "***")
-		}
-	}
-	return strings.NewReplacer(pairs...).Replace(message)
-}
-
-// jsonnetEscape spells s as the interpreter does inside an array or object.
-func jsonnetEscape(s string) string {
-	var b strings.Builder
-	for _, r := range s {
-		if i := strings.IndexRune("\"\\\b\f\n\r\t", r); i >= 0 {
-			b.WriteString(`\` + `"\bfnrt`[i:i+1])
-		} else if unicode.IsControl(r) {
-			fmt.Fprintf(&b, `\u%04x`, r)
-		} else {
-			b.WriteRune(r)
-		}
-	}
-	return b.String()
-}
-
-// traceWriter takes the lines of std.trace.
-type traceWriter struct{ secrets *secrets }
-
-func (w traceWriter) Write(line []byte) (int, error) {
-	_, err := os.Stderr.WriteString(w.secrets.mask(string(line)))
-	return len(line), err
 }
