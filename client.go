@@ -6,10 +6,13 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	mathrand "math/rand/v2"
 	"strconv"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/subscriber/subscriber/internal/wake"
 )
@@ -49,6 +52,41 @@ func (c *Client) Send(ctx context.Context, m Message) error {
 		return fmt.Errorf("send to the %v: %w", c.requests, err)
 	}
 	return nil
+}
+
+// SendAll sends messages and returns the result of each. The embedded queue
+// keeps their order. Any other gets up to 32 in order, and more 32 at a time.
+func (c *Client) SendAll(ctx context.Context, messages []Message) []error {
+	batcher, ordered := c.requests.queue.(BatchSender)
+	if ordered && math.IsInf(c.requests.pacer.ceiling, 1) {
+		traced := make([]Message, len(messages))
+		for i, m := range messages {
+			traced[i] = withTrace(ctx, m)
+		}
+		return batcher.SendAll(ctx, traced)
+	}
+	const width = 32
+	var g errgroup.Group
+	if g.SetLimit(width); len(messages) <= width || ordered {
+		g.SetLimit(1)
+	}
+	// After an outage has outlasted one send, the others need not wait for it too.
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	results := make([]error, len(messages))
+	for i, m := range messages {
+		g.Go(func() error {
+			if results[i] = context.Cause(ctx); results[i] == nil {
+				results[i] = c.Send(ctx, m)
+			}
+			if !final(results[i]) {
+				giveUp(results[i])
+			}
+			return nil
+		})
+	}
+	_ = g.Wait()
+	return results
 }
 
 func bounded(ctx context.Context) (context.Context, context.CancelFunc) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -80,10 +81,7 @@ func (rt *Runtime) bury(ctx context.Context, letter DeadLetter) error {
 	if !kept && rt.writer != nil && !errors.Is(stored, ErrTooLarge) {
 		return stored
 	}
-	if err := rt.PublishDead(ctx, letter); err != nil && (!kept || !final(err)) {
-		return err
-	}
-	return nil
+	return rt.publishDead(ctx, letter, kept)
 }
 
 func (rt *Runtime) storeLetter(ctx context.Context, l DeadLetter) error {
@@ -103,28 +101,39 @@ func (rt *Runtime) storeLetter(ctx context.Context, l DeadLetter) error {
 	}
 }
 
-// PublishDead logs and counts a dead letter, and sends it to the dead-letter
-// queue if there is one, trying until ctx ends. There it has its own headers
-// and body, and x-dead-id, -reason, -cause, -handler and -queue.
+// PublishDead logs and counts a dead letter that is safe in a store, and sends
+// it to the dead-letter queue if there is one, trying until ctx ends. There it
+// has its own headers and body, and x-dead-id, -reason, -cause, -handler and
+// -queue. One that is too large for the queue has only those five headers.
 func (rt *Runtime) PublishDead(ctx context.Context, l DeadLetter) error {
+	return rt.publishDead(ctx, l, true)
+}
+
+func (rt *Runtime) publishDead(ctx context.Context, l DeadLetter, kept bool) error {
 	rt.Log.WarnContext(ctx, "dead letter", "id", l.ID, "reason", l.Reason, "handler", l.Handler, "messageId", l.MessageID, "cause", l.Cause)
 	rt.metrics.deadLetters.Add(ctx, 1, metric.WithAttributes(attribute.String("reason", string(l.Reason)), attribute.String("handler", l.Handler)))
 	if rt.deadLetters == nil {
 		return nil
 	}
-	plain := l.Message
 	if l.Reason == ReasonUndecodable {
-		plain.Body = l.Raw
+		l.Body = l.Raw
+	}
+	notice := map[string]string{
+		"x-dead-id": l.ID, "x-dead-reason": string(l.Reason), "x-dead-cause": text.Shorten(l.Cause, 1000),
+		"x-dead-handler": l.Handler, "x-dead-queue": l.Queue,
 	}
 	headers := cloneHeaders(l.Headers)
-	headers["x-dead-id"], headers["x-dead-reason"], headers["x-dead-cause"] = l.ID, string(l.Reason), text.Shorten(l.Cause, 1000)
-	headers["x-dead-handler"], headers["x-dead-queue"] = l.Handler, l.Queue
-	err := rt.deadLetters.publish(ctx, Message{headers, plain.Body})
-	if errors.Is(err, ErrTooLarge) {
-		err = rt.deadLetters.persist(ctx, "send", func(ctx context.Context) error { return sendAgain(ctx, rt.deadLetters.queue, plain, l.Raw) })
+	maps.Copy(headers, notice)
+	err := rt.deadLetters.publish(ctx, Message{headers, l.Body})
+	if errors.Is(err, ErrTooLarge) { // it may still fit as it came
+		err = rt.deadLetters.persist(ctx, "send", func(ctx context.Context) error { return sendAgain(ctx, rt.deadLetters.queue, l.Message, l.Raw) })
 	}
-	if err != nil {
-		rt.Log.ErrorContext(ctx, "cannot publish a dead letter", "id", l.ID, "error", err)
+	if kept && errors.Is(err, ErrTooLarge) {
+		err = rt.deadLetters.publish(ctx, Message{Headers: notice})
+	}
+	if kept && err != nil && final(err) {
+		rt.Log.ErrorContext(ctx, "cannot publish a dead letter; it is only in the store", "id", l.ID, "error", err)
+		return nil
 	}
 	return err
 }
@@ -145,17 +154,12 @@ type DeadLetters struct {
 }
 
 // All yields the dead letters, newest first: only those of a handler unless
-// that is "", and only those older than one unless before is "".
-func (d DeadLetters) All(ctx context.Context, handler, before string) iter.Seq2[DeadLetter, error] {
+// that is "", and only those after one of an earlier page unless that is nil.
+func (d DeadLetters) All(ctx context.Context, handler string, before *DeadLetter) iter.Seq2[DeadLetter, error] {
 	return func(yield func(DeadLetter, error) bool) {
 		f := store.Filter{Kind: kindLetter, State: stateDead, Name: handler, Limit: 100}
-		if before != "" {
-			last, _, err := d.lookup(ctx, before)
-			if err != nil {
-				yield(DeadLetter{}, err)
-				return
-			}
-			f.Before = &last
+		if before != nil {
+			f.Before = &store.Record{ID: letterPrefix + before.ID, Created: before.Time}
 		}
 		for r, err := range store.Walk(ctx, d.Store, f) {
 			var l DeadLetter

@@ -101,6 +101,12 @@ type Checker interface {
 	Check(ctx context.Context) error
 }
 
+// A BatchSender is a [Queue] that can take many messages at once and keep their
+// order. It returns the result of each.
+type BatchSender interface {
+	SendAll(ctx context.Context, messages []Message) []error
+}
+
 // A RawSender is a [Queue] that can send a delivery's Raw bytes again as they were.
 type RawSender interface {
 	SendRaw(ctx context.Context, raw []byte) error

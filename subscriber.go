@@ -32,6 +32,9 @@ func New(requests Queue, opts ...Option) *Subscriber {
 	return s
 }
 
+// Queue describes the queue that the subscriber receives from.
+func (s *Subscriber) Queue() QueueInfo { return s.requests.info }
+
 // Handle registers a handler, after those registered before. A nil match
 // selects every message. Run reports any fault in the arguments.
 func (s *Subscriber) Handle(name string, match Matcher, h Handler, opts ...HandlerOption) {
@@ -68,6 +71,7 @@ func (s *Subscriber) Run(ctx context.Context) error {
 		return errors.New("the subscriber has already run")
 	}
 
+	defer s.rt.Observe(s.rt.metrics.stored, s.rt.observeDeadLetters)()
 	var wg sync.WaitGroup
 	if slices.ContainsFunc(s.routes, func(r *route) bool { return r.retry != nil }) {
 		wg.Go(func() { s.rt.sweepAttempts(ctx) })

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
@@ -25,6 +26,7 @@ type instruments struct {
 	received, dropped, processed, errors metric.Int64Counter
 	deadLetters, lostLeases, calls       metric.Int64Counter
 	inFlight                             metric.Int64UpDownCounter
+	stored                               metric.Int64ObservableGauge
 	duration, age                        metric.Float64Histogram
 }
 
@@ -42,7 +44,10 @@ func newInstruments(meter metric.Meter) instruments {
 		return h
 	}
 	inFlight, err := meter.Int64UpDownCounter(prefix+"messages.in_flight", metric.WithDescription("Messages held, from receipt until they are settled"))
+	errs = append(errs, err)
+	stored, err := meter.Int64ObservableGauge(prefix+"dead_letters.stored", metric.WithDescription("Dead messages in the store"))
 	m := instruments{
+		stored:      stored,
 		received:    counter("messages.received", "Messages received"),
 		dropped:     counter("messages.dropped", "Messages that were unmatched or undecodable"),
 		processed:   counter("messages.processed", "Attempts that succeeded"),
@@ -58,6 +63,30 @@ func newInstruments(meter metric.Meter) instruments {
 		otel.Handle(err)
 	}
 	return m
+}
+
+// Observe reports a gauge through callback until its result is called.
+func (rt *Runtime) Observe(gauge metric.Observable, callback func(context.Context, metric.Observer)) (stop func()) {
+	registration, err := rt.Meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		ctx, cancel := context.WithTimeout(ctx, 3*time.Second) // a store that is down must not cost the other metrics
+		defer cancel()
+		callback(ctx, o)
+		return nil
+	}, gauge)
+	if err != nil {
+		otel.Handle(err)
+		return func() {}
+	}
+	return func() { _ = registration.Unregister() }
+}
+
+func (rt *Runtime) observeDeadLetters(ctx context.Context, o metric.Observer) {
+	if rt.writer == nil {
+		return
+	}
+	if n, err := (DeadLetters{Store: rt.settings.store}).Count(ctx); err == nil {
+		o.ObserveInt64(rt.metrics.stored, int64(n))
+	}
 }
 
 // startSpan starts the span of an operation on a queue, with the headers under a prefix.

@@ -37,7 +37,8 @@ type Store interface {
 	// Claim leases records that are due, earliest first, and returns them as
 	// they are afterwards: Leased, due when the lease ends, and with Version
 	// and Attempts one higher. Records that were created together come in the
-	// order of their writes. The claim's limits hold across all processes.
+	// order of their writes. The claim's limits hold across all processes. It
+	// may return fewer records than it could.
 	Claim(ctx context.Context, c Claim) ([]Record, error)
 
 	// Due returns, for each queue that has records and whose name begins with
@@ -62,7 +63,7 @@ type Store interface {
 }
 
 // A Record is a versioned value with a place in a queue. Its strings are UTF-8
-// without NUL, and at most [MaxID] bytes long.
+// without NUL, and at most [MaxID] bytes long; Kind and State are single words.
 type Record struct {
 	ID      string
 	Version int64 // 1 when created, and one more after each write or claim

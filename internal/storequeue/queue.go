@@ -58,10 +58,30 @@ func (q *Queue) Info() subscriber.QueueInfo { return q.info }
 
 // Send implements [subscriber.Queue].
 func (q *Queue) Send(ctx context.Context, m subscriber.Message) error {
-	if len(m.Body) > maxBody {
-		return fmt.Errorf("the message is %w: the limit is %d bytes", subscriber.ErrTooLarge, maxBody)
+	return q.SendAll(ctx, []subscriber.Message{m})[0]
+}
+
+// SendAll implements [subscriber.BatchSender].
+func (q *Queue) SendAll(ctx context.Context, messages []subscriber.Message) []error {
+	results := make([]error, len(messages))
+	var writes []store.Write
+	var positions []int
+	for i, m := range messages {
+		content := envelope.Encode(m.Headers, m.Body, maxBody)
+		if len(m.Body) > maxBody || len(content) > maxContent {
+			results[i] = fmt.Errorf("the message is %w: the limit is %d bytes", subscriber.ErrTooLarge, maxBody)
+			continue
+		}
+		writes, positions = append(writes, q.create(content)), append(positions, i)
 	}
-	return q.SendRaw(ctx, envelope.Encode(m.Headers, m.Body, maxBody))
+	for i, err := range q.writer.WriteAll(ctx, writes) {
+		results[positions[i]] = err
+	}
+	return results
+}
+
+func (q *Queue) create(content []byte) store.Write {
+	return store.Write{Record: store.Record{ID: uuid.Must(uuid.NewV7()).String(), Queue: q.key, Data: content}}
 }
 
 // SendRaw implements [subscriber.RawSender].
@@ -72,11 +92,8 @@ func (q *Queue) SendRaw(ctx context.Context, content []byte) error {
 
 // Put adds a message and returns its ID.
 func (q *Queue) Put(ctx context.Context, content []byte) (string, error) {
-	if len(content) > maxContent {
-		return "", fmt.Errorf("the message is %w with its headers", subscriber.ErrTooLarge)
-	}
-	id := uuid.Must(uuid.NewV7()).String()
-	return id, q.writer.Write(ctx, store.Write{Record: store.Record{ID: id, Queue: q.key, Data: content}})
+	w := q.create(content)
+	return w.ID, q.writer.Write(ctx, w)
 }
 
 // Take leases up to limit messages without waiting.

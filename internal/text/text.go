@@ -5,6 +5,11 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/agnivade/levenshtein"
@@ -33,6 +38,52 @@ func Shorten(s string, n int) string {
 		head--
 	}
 	return s[:head] + " … " + Tail(s, n-head)
+}
+
+// Harmless spells out what could steer a terminal or reorder text: control
+// characters but those in keep, direction overrides, and bytes that are not UTF-8.
+func Harmless(s, keep string) string {
+	var b strings.Builder
+	for len(s) > 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		if r == utf8.RuneError && size == 1 || steers(r) && !strings.ContainsRune(keep, r) {
+			quoted := strconv.QuoteToASCII(s[:size])
+			b.WriteString(quoted[1 : len(quoted)-1])
+		} else {
+			b.WriteString(s[:size])
+		}
+		s = s[size:]
+	}
+	return b.String()
+}
+
+// HarmlessJSON escapes what JSON's encoder lets through of the characters that Harmless spells out.
+func HarmlessJSON(encoded string) string {
+	var b strings.Builder
+	for {
+		i := strings.IndexFunc(encoded, func(r rune) bool { return r > '~' && steers(r) })
+		if i < 0 {
+			return b.String() + encoded
+		}
+		r, size := utf8.DecodeRuneInString(encoded[i:])
+		_, _ = fmt.Fprintf(&b, `%s\u%04x`, encoded[:i], r)
+		encoded = encoded[i+size:]
+	}
+}
+
+func steers(r rune) bool { return unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) }
+
+// Duration returns d in its largest unit.
+func Duration(d time.Duration) string {
+	for _, u := range [...]struct {
+		size time.Duration
+		name string
+	}{{24 * time.Hour, "d"}, {time.Hour, "h"}, {time.Minute, "min"}, {time.Second, "s"}} {
+		if d >= u.size {
+			return strconv.FormatFloat(math.Round(10*float64(d)/float64(u.size))/10, 'f', -1, 64) + " " + u.name
+		}
+	}
+	return fmt.Sprintf("%.1f ms", float64(d)/float64(time.Millisecond))
 }
 
 // Digest returns a short name that depends on every part.
