@@ -1,0 +1,88 @@
+package cli
+
+import "context"
+
+type command struct {
+	name, operands string
+	least, most    int // operands; most is -1 for any number
+	summary        string
+	flags          []string
+	examples       []string
+	run            func(*invocation, context.Context) error
+}
+
+var deadFilterFlags = []string{"handler", "reason", "cause"}
+
+var commands = []command{
+	{
+		name: "run", run: (*invocation).daemon,
+		summary:  "Handle messages and work on recipes until stopped (the default)",
+		examples: []string{"run -c config.jsonnet", "run -c config.jsonnet --log-format json --log-level debug"},
+	},
+	{
+		name: "validate", run: (*invocation).validate,
+		summary:  "List every fault in a config, without connecting to its back ends",
+		examples: []string{"validate -c config.jsonnet"},
+	},
+	{
+		name: "render", run: (*invocation).render, flags: []string{"show-secrets"},
+		summary:  "Print a config as JSON, with its secrets masked",
+		examples: []string{"render -c config.jsonnet", "render -c config.jsonnet --show-secrets"},
+	},
+	{
+		name: "try", operands: "[BODY|-]", most: 1, run: (*invocation).try, flags: []string{"header", "recipe"},
+		summary:  "Pass one message to the real handlers, or run a recipe, with no queue or store",
+		examples: []string{"try -c config.jsonnet -H job=upper hello", `try -c config.jsonnet --recipe process-order '{"id": 17}'`},
+	},
+	{
+		name: "send", operands: "[BODY|-]", most: 1, run: (*invocation).send, flags: []string{"header", "wait", "timeout", "lines"},
+		summary:  "Send to the request queue",
+		examples: []string{"send -c config.jsonnet -H job=upper --wait hello", "send -c config.jsonnet -H job=resize --lines - < jobs.txt"},
+	},
+	{
+		name: "serve", run: (*invocation).serve, flags: []string{"listen", "api-key", "db", "visibility-timeout", "expiry"},
+		summary:  "Serve the SimpleMQ message API from a local file; needs no config",
+		examples: []string{"serve --listen 127.0.0.1:18080 --api-key local-key --db queues.db"},
+	},
+	{
+		name: "dead list", run: (*invocation).deadList, flags: append([]string{"json", "limit"}, deadFilterFlags...),
+		summary:  "List dead messages and dead runs, newest first",
+		examples: []string{"dead list -c config.jsonnet", "dead list -c config.jsonnet --reason exhausted --json"},
+	},
+	{
+		name: "dead show", operands: "ID", least: 1, most: 1, run: (*invocation).deadShow, flags: []string{"json"},
+		summary:  "Show a dead letter with its cause, headers and body",
+		examples: []string{"dead show -c config.jsonnet 3f9c1a7be2d04c55a1b2"},
+	},
+	{
+		name: "dead resend", operands: "[ID...]", most: -1, run: (*invocation).deadResend, flags: append([]string{"all"}, deadFilterFlags...),
+		summary:  "Send dead messages again, and resume dead runs from the step that failed",
+		examples: []string{"dead resend -c config.jsonnet 3f9c1a7be2d04c55a1b2", "dead resend -c config.jsonnet --handler charge --cause 'timed out'"},
+	},
+	{
+		name: "dead purge", operands: "[ID...]", most: -1, run: (*invocation).deadPurge, flags: append([]string{"all"}, deadFilterFlags...),
+		summary:  "Remove dead letters for good",
+		examples: []string{"dead purge -c config.jsonnet --reason unmatched", "dead purge -c config.jsonnet --all"},
+	},
+	{
+		name: "start", operands: "RECIPE [JSON|-]", least: 1, most: 2, run: (*invocation).start,
+		flags:    []string{"id", "correlation-id", "delay", "wait", "timeout"},
+		summary:  "Start a run of a recipe for the daemons to work on, and print its ID",
+		examples: []string{`start -c config.jsonnet process-order --id order-17 '{"id": 17}'`, "start -c config.jsonnet process-order --wait - < order.json"},
+	},
+	{
+		name: "runs list", run: (*invocation).runsList, flags: []string{"state", "recipe", "json", "limit"},
+		summary:  "List runs, newest first",
+		examples: []string{"runs list -c config.jsonnet --state waiting", "runs list -c config.jsonnet --recipe process-order --limit 20 --json"},
+	},
+	{
+		name: "runs show", operands: "ID", least: 1, most: 1, run: (*invocation).runsShow, flags: []string{"json"},
+		summary:  "Show a run with its steps, attempts and children",
+		examples: []string{"runs show -c config.jsonnet order-17"},
+	},
+	{
+		name: "runs cancel", operands: "ID...", least: 1, most: -1, run: (*invocation).runsCancel,
+		summary:  "Cancel runs, with their children and running steps",
+		examples: []string{"runs cancel -c config.jsonnet order-17"},
+	},
+}

@@ -1,0 +1,131 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"iter"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/subscriber/subscriber/internal/seq"
+	"github.com/subscriber/subscriber/internal/text"
+)
+
+// printBody prints the exact bytes, except to a terminal.
+func (in *invocation) printBody(body []byte) error {
+	if isTerminal(in.Stdout) && len(body) > 0 {
+		body = []byte(strings.TrimSuffix(text.Harmless(string(body), "\n\t"), "\n") + "\n")
+	}
+	_, err := in.Stdout.Write(body)
+	return err
+}
+
+func encodeJSON(v any, indent string) (string, error) {
+	var b strings.Builder
+	encoder := json.NewEncoder(&b)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", indent)
+	err := encoder.Encode(v)
+	return text.HarmlessJSON(strings.TrimSuffix(b.String(), "\n")), err
+}
+
+func (in *invocation) printJSON(v any) error {
+	encoded, err := encodeJSON(v, "  ")
+	if err == nil {
+		_, err = fmt.Fprintln(in.Stdout, encoded)
+	}
+	return err
+}
+
+// A table aligns cells, and makes whatever they say harmless.
+type table struct{ *tabwriter.Writer }
+
+func newTable(w io.Writer) table { return table{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)} }
+
+// row's errors show at Flush.
+func (t table) row(cells ...string) {
+	for i, cell := range cells {
+		cells[i] = text.Harmless(cmp.Or(cell, "-"), "")
+	}
+	_, _ = fmt.Fprintln(t, strings.Join(cells, "\t"))
+}
+
+// field is a row of a name and a value, if there is one. The value may have several lines.
+func (t table) field(name, value string) {
+	for line := range strings.Lines(value) {
+		t.row(name, cmp.Or(strings.TrimRight(line, "\r\n"), " "))
+		name = " "
+	}
+}
+
+func brief(s string) string { return text.Shorten(strings.Join(strings.Fields(s), " "), 100) }
+
+func stamp(t time.Time) string { return t.Local().Format(time.DateTime) }
+
+// printList prints values as they come: a JSON list with one on each line, or a table.
+func printList[T any](in *invocation, values iter.Seq2[T, error], heading []string, cells func(T) []string) error {
+	out := bufio.NewWriter(in.Stdout)
+	t, n := newTable(out), 0
+	for value, err := range seq.Take(values, in.limit) {
+		var encoded string
+		if err == nil && in.json {
+			encoded, err = encodeJSON(value, "")
+		}
+		switch n++; {
+		case err != nil:
+			return err
+		case in.json && n == 1:
+			_, _ = out.WriteString("[\n" + encoded)
+		case in.json:
+			_, _ = out.WriteString(",\n" + encoded)
+		case n == 1:
+			t.row(heading...)
+			t.row(cells(value)...)
+		default:
+			t.row(cells(value)...)
+		}
+		if n%10_000 == 0 { // a table keeps its rows until then
+			_ = t.Flush()
+		}
+	}
+	switch {
+	case in.json && n == 0:
+		_, _ = out.WriteString("[]\n")
+	case in.json:
+		_, _ = out.WriteString("\n]\n")
+	case n == 0:
+		in.notef("There are none.")
+	}
+	return cmp.Or(t.Flush(), out.Flush())
+}
+
+// A progress is one line that is rewritten, on a terminal only.
+type progress struct {
+	w     io.Writer
+	shown bool
+}
+
+func (in *invocation) newProgress() *progress {
+	if !isTerminal(in.Stderr) {
+		return &progress{}
+	}
+	return &progress{w: in.Stderr}
+}
+
+func (p *progress) show(format string, args ...any) {
+	if p.w != nil {
+		_, _ = fmt.Fprint(p.w, "\r\x1b[K", text.Shorten(text.Harmless(fmt.Sprintf(format, args...), ""), 74))
+		p.shown = true
+	}
+}
+
+func (p *progress) clear() {
+	if p.shown {
+		_, _ = fmt.Fprint(p.w, "\r\x1b[K")
+		p.shown = false
+	}
+}

@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/subscriber/subscriber/internal/jsonnet"
+	"github.com/subscriber/subscriber/internal/mask"
+)
+
+// A key shorter than this, such as "test", is hidden where it is a key, and not inside every other word.
+const minKey = 8
+
+func (in *invocation) render(ctx context.Context) error {
+	if in.configPath == "" {
+		return in.load(ctx, nil)
+	}
+	result, err := jsonnet.Evaluate(ctx, in.configPath)
+	if err != nil {
+		return err
+	}
+	document := decodeJSON(result.JSON)
+	if masker := mask.New(secretsOf(result)...); !in.showSecrets {
+		document = mapStrings(document, "", func(name, value string) string {
+			if value != "" && slices.Contains(result.Secrets, value) {
+				return mask.Hidden
+			}
+			return masker.Named(name, value)
+		})
+	}
+	return in.printJSON(document)
+}
+
+// secretsOf returns what secret() gave, and the credentials that the config has by their names.
+func secretsOf(result jsonnet.Result) []string {
+	secrets := slices.Clone(result.Secrets)
+	mapStrings(decodeJSON(result.JSON), "", func(name, value string) string {
+		found := []string{}
+		if mask.Credential(name) {
+			found = append(found, value)
+		}
+		if strings.Contains(value, "://") {
+			if u, err := url.Parse(value); err == nil {
+				password, _ := u.User.Password()
+				found = append(found, password)
+			}
+		}
+		secrets = append(secrets, slices.DeleteFunc(found, func(s string) bool { return len(s) < minKey })...)
+		return value
+	})
+	return secrets
+}
+
+func decodeJSON(valid []byte) (document any) {
+	decoder := json.NewDecoder(bytes.NewReader(valid))
+	decoder.UseNumber()
+	_ = decoder.Decode(&document)
+	return document
+}
+
+// mapStrings replaces each string of a JSON value. Its name is its key, or in a list the flag before it.
+func mapStrings(value any, name string, replace func(name, value string) string) any {
+	switch v := value.(type) {
+	case string:
+		return replace(name, v)
+	case map[string]any:
+		for key, member := range v {
+			v[key] = mapStrings(member, key, replace)
+		}
+	case []any:
+		flag := ""
+		for i, item := range v {
+			v[i] = mapStrings(item, flag, replace)
+			if flag, _ = item.(string); !strings.HasPrefix(flag, "-") || strings.Contains(flag, "=") {
+				flag = ""
+			}
+		}
+	}
+	return value
+}

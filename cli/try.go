@@ -1,0 +1,108 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/storequeue"
+	"github.com/subscriber/subscriber/recipe"
+	"github.com/subscriber/subscriber/store"
+)
+
+func (in *invocation) try(ctx context.Context) error {
+	headers, err := in.parseHeaders()
+	if err != nil {
+		return err
+	}
+	if err := in.load(ctx, nil, "simplemq", "request", "response", "dead_letter", "store", "http", "scheduler"); err != nil {
+		return err
+	}
+	body, err := in.readBody(ctx, 0)
+	if err != nil {
+		return err
+	}
+	memory := new(store.Memory)
+	engine := in.newEngine(memory, in.options()...)
+	defer context.AfterFunc(in.aborting, engine.Abort)()
+	m := subscriber.Message{Headers: headers, Body: body}
+	if in.recipe != "" {
+		return in.tryRecipe(ctx, engine, in.recipe, m)
+	}
+
+	// Only the handler that takes the message needs its command to exist.
+	var chosen *subscriber.HandlerConfig
+	in.eachRoute(func(h subscriber.HandlerConfig) {
+		if chosen == nil && in.recipe == "" && h.Match.Matches(m) {
+			chosen = &h
+		}
+	}, func(r subscriber.RecipeConfig) {
+		if chosen == nil && in.recipe == "" && r.Match.Matches(m) {
+			in.recipe = r.Name
+		}
+	})
+	result, err := in.tryHandlers(ctx, memory, engine, chosen, m)
+	switch {
+	case errors.Is(err, errUnmatched) && in.recipe != "":
+		return in.tryRecipe(ctx, engine, in.recipe, m)
+	case errors.Is(err, subscriber.ErrNoResponse):
+		for run := range engine.List(ctx, recipe.Filter{}) { // which a Go program's Subscribe has started
+			return in.tryRecipe(ctx, engine, run.Recipe, m)
+		}
+		in.notef("The handler gave no response.")
+		return nil
+	case err != nil:
+		return err
+	}
+	return in.printBody(result.Body)
+}
+
+var errUnmatched = errors.New("no handler matches the message; give its headers with -H name=value")
+
+// tryHandlers returns the outcome of the first attempt, whether or not the handler responds.
+func (in *invocation) tryHandlers(ctx context.Context, memory *store.Memory, engine *recipe.Engine, chosen *subscriber.HandlerConfig, m subscriber.Message) (result subscriber.Message, failure error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	failure = errors.New("the handler did not return")
+	capture := func(next subscriber.Handler) subscriber.Handler {
+		return subscriber.HandlerFunc(func(ctx context.Context, req *subscriber.Request) (subscriber.Message, error) {
+			defer stop()
+			req.NoReply, req.Log = false, in.masker.Logger(in.log)
+			result, failure = next.Handle(ctx, req)
+			return subscriber.Message{}, subscriber.ErrNoResponse
+		})
+	}
+	requests := storequeue.InMemory(memory, "try")
+	defer requests.Close()
+	quiet := slog.New(slog.NewTextHandler(in.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	s := subscriber.New(requests, append([]subscriber.Option{subscriber.WithMiddleware(capture)}, in.options(
+		subscriber.WithLogger(quiet), subscriber.WithStore(memory), subscriber.WithResponseQueue(storequeue.InMemory(memory, "responses")))...)...)
+	if in.Handlers != nil {
+		in.Handlers(s, engine)
+	}
+	if chosen != nil {
+		chosen.Register(s)
+	}
+	s.HandleFunc("unmatched", nil, func(context.Context, *subscriber.Request) (subscriber.Message, error) {
+		return subscriber.Message{}, errUnmatched
+	})
+	defer context.AfterFunc(in.aborting, s.Abort)()
+	if err := requests.Send(ctx, m); err != nil {
+		return result, err
+	}
+	if err := s.Run(ctx); err != nil {
+		return result, err
+	}
+	if _, ok := errors.AsType[*subscriber.ExitError](failure); ok {
+		failure = fmt.Errorf("the handler failed: %w", failure)
+	}
+	return result, failure
+}
+
+func (in *invocation) tryRecipe(ctx context.Context, engine *recipe.Engine, name string, m subscriber.Message) error {
+	status, err := engine.Try(ctx, name, m.Body, recipe.WithCorrelationID(cmp.Or(m.Header("correlation-id"), m.Header("x-correlation-id"))))
+	return in.printEnd(status, err)
+}
