@@ -1,0 +1,7 @@
+//go:build !stmtcache
+
+package bench
+
+import _ "modernc.org/sqlite"
+
+const peerDriver, peerDriverOptions = "sqlite", ""
