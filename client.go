@@ -25,7 +25,7 @@ type Client struct {
 	mu        sync.Mutex
 	calls     map[string]chan reply
 	listener  context.CancelFunc // nil while no call is waiting
-	listening sync.Mutex         // held by the one goroutine that receives
+	listening wake.Lock          // held by the one goroutine that receives
 	lastCall  time.Time
 	called    wake.Bell
 }
@@ -38,7 +38,7 @@ type reply struct {
 // NewClient returns a client that sends to requests. Calls need [WithResponseQueue].
 func NewClient(requests Queue, opts ...Option) *Client {
 	rt := NewRuntime(opts...)
-	c := &Client{requests: rt.link("request", requests), responses: rt.responses, calls: map[string]chan reply{}, called: wake.NewBell()}
+	c := &Client{requests: rt.link("request", requests), responses: rt.responses, calls: map[string]chan reply{}, listening: wake.NewLock(), called: wake.NewBell()}
 	c.requests.impatient = true
 	return c
 }
@@ -172,7 +172,9 @@ func (c *Client) listen(ctx context.Context) {
 		if failures++; err != nil {
 			wake.Sleep(ctx, callRetry.Delay(failures, nil))
 		} else if failures = 0; polled && got == 0 {
-			c.called.Sleep(ctx, min(max(quiet/4, quickestPoll), time.Second))
+			// At a steady pace, the caller that hid a stranger's response would be the first to get it again.
+			pause := min(max(quiet/4, quickestPoll), time.Second)
+			c.called.Sleep(ctx, pause/2+mathrand.N(pause))
 		}
 	}
 }

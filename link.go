@@ -92,13 +92,20 @@ func (l *link) label(operation, result string) metric.AddOption {
 
 // persist repeats a call until it has its answer or ctx ends.
 func (l *link) persist(ctx context.Context, operation string, do func(context.Context) error) error {
+	var outage error // says more than the end of ctx does
 	for attempt := 1; ; attempt++ {
-		if err := l.pacer.wait(ctx); err != nil {
+		err := l.pacer.wait(ctx)
+		if err == nil {
+			err = l.call(ctx, operation, callTimeout, do)
+		}
+		if final(err) || l.impatient && errors.Is(err, ErrRefused) {
 			return err
 		}
-		err := l.call(ctx, operation, callTimeout, do)
-		if final(err) || l.impatient && errors.Is(err, ErrRefused) || !wake.Sleep(ctx, callRetry.Delay(attempt, nil)) {
-			return err
+		if ctx.Err() == nil || outage == nil {
+			outage = err
+		}
+		if !wake.Sleep(ctx, callRetry.Delay(attempt, nil)) {
+			return outage
 		}
 	}
 }

@@ -18,10 +18,11 @@ const (
 	// After a refusal the pace is a little under what was granted. It stays
 	// near that for a while and then climbs ever faster, to twice as much after
 	// probeTime, until it is refused again or forgotten.
-	backOffTo = 0.9
-	probeTime = 2 * time.Second
-	forgetIn  = 30 * time.Second
-	slowest   = 1.0
+	backOffTo  = 0.9
+	probeTime  = 2 * time.Second
+	settleTime = 250 * time.Millisecond
+	forgetIn   = 30 * time.Second
+	slowest    = 1.0
 	// Refusals rarer than this are noise, and are only retried.
 	tolerated = 0.03
 )
@@ -38,6 +39,7 @@ type pacer struct {
 	granted, refused tally.Tally
 	learnt           float64 // 0 until a refusal
 	learntAt         time.Time
+	probe            time.Duration
 }
 
 func newPacer(ceiling Rate) *pacer {
@@ -54,7 +56,7 @@ func (p *pacer) limit(now time.Time) float64 {
 	if p.learnt == 0 || age > forgetIn {
 		return p.ceiling
 	}
-	return min(p.ceiling, p.learnt*(1+math.Pow(float64(age)/float64(probeTime), 3)))
+	return min(p.ceiling, p.learnt*(1+math.Pow(float64(age)/float64(p.probe), 3)))
 }
 
 // take uses up a call and returns 0, or returns the time until one is free.
@@ -110,10 +112,17 @@ func (p *pacer) observe(err error) {
 	}
 	p.refused.Add(now)
 	granted := p.granted.Rate(now, tally.Slots)
-	if p.refused.Rate(now, tally.Slots) < tolerated*granted {
+	// The calls that were already on their way say nothing of the new pace.
+	if p.refused.Rate(now, tally.Slots) < tolerated*granted || now.Sub(p.learntAt) < settleTime {
 		return
 	}
-	// In a burst that has just begun, the last second says too little.
-	granted = max(granted, min(p.granted.Rate(now, 3), p.limit(now)))
-	p.learnt, p.learntAt = max(backOffTo*granted, slowest), now
+	pace := backOffTo * granted
+	if now.Sub(p.learntAt) < time.Second {
+		pace = max(pace, backOffTo*p.learnt) // a service that counts by the second grants nothing in between
+	}
+	// In a burst that has just begun, the last second says too little, so the guess is soon tested again.
+	if p.probe = probeTime; now.Sub(p.learntAt) > forgetIn && p.granted.Rate(now, 3) > 2*granted {
+		p.probe /= 5
+	}
+	p.learnt, p.learntAt = max(pace, slowest), now
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/subscriber/subscriber"
@@ -28,7 +27,7 @@ type worker struct {
 	ctx    context.Context // ends when the run is lost or the shutdown is cut short
 	cancel context.CancelCauseFunc
 
-	writes  sync.Mutex   // one at a time, and guards the rest
+	writes  wake.Lock    // one at a time, and guards the rest
 	stored  store.Record // as the store has it, without data
 	until   time.Time    // the lease lasts at least this long
 	gone    bool         // released or lost
@@ -38,7 +37,7 @@ type worker struct {
 // work takes a claimed run as far as it can go. Its lease began after claimed.
 func (s *shift) work(r *run, l *lane, claimed time.Time) {
 	defer s.vacate(l)
-	w := &worker{shift: s, run: r, recipe: s.recipes[r.Name], lane: l, stored: r.Record, until: claimed.Add(s.Lease)}
+	w := &worker{shift: s, run: r, recipe: s.recipes[r.Name], lane: l, writes: wake.NewLock(), stored: r.Record, until: claimed.Add(s.Lease)}
 	w.log = s.rt.Log.With("recipe", r.Name, "runId", r.id(), "correlationId", r.Correlation)
 	w.ctx, w.cancel = context.WithCancelCause(context.WithValue(withTrace(s.stepping, r.Trace), correlationKey{}, r.Correlation))
 	s.mu.Lock()

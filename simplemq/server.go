@@ -2,10 +2,10 @@ package simplemq
 
 import (
 	"cmp"
-	"crypto/subtle"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 	"strconv"
@@ -16,6 +16,7 @@ import (
 	"github.com/sacloud/simplemq-api-go/apis/v1/message"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/httpauth"
 	"github.com/subscriber/subscriber/internal/storequeue"
 	"github.com/subscriber/subscriber/store"
 )
@@ -75,10 +76,9 @@ func (s *Server) route(pattern string, do operation) {
 }
 
 func (s *Server) call(r *http.Request, do operation) (json.Marshaler, error) {
-	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	name, id := r.PathValue("queue"), r.PathValue("id")
 	switch err := CheckName(name); {
-	case s.APIKey == "" || !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare([]byte(key), []byte(s.APIKey)) != 1:
+	case !httpauth.Matches(httpauth.Bearer(r), s.APIKey):
 		return nil, refusal(http.StatusUnauthorized, "wrong or missing API key")
 	case r.Method == http.MethodHead: // it would take a message and show nothing
 		return nil, refusal(http.StatusMethodNotAllowed, "use GET")
@@ -92,7 +92,10 @@ func (s *Server) call(r *http.Request, do operation) (json.Marshaler, error) {
 
 func (s *Server) send(r *http.Request, q *storequeue.Queue) (json.Marshaler, error) {
 	var body struct{ Content *string }
-	err := json.NewDecoder(r.Body).Decode(&body)
+	data, err := io.ReadAll(r.Body)
+	if err == nil {
+		err = json.Unmarshal(data, &body)
+	}
 	_, cut := errors.AsType[*http.MaxBytesError](err)
 	switch {
 	case cut || body.Content != nil && len(*body.Content) > maxContent:

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/ncruces/go-sqlite3"
@@ -56,7 +58,9 @@ func open(ctx context.Context, path string) (*conn, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", store.ErrRefused, err)
 	}
-	db, err := sqlite3.OpenFlags(path, sqlite3.OPEN_READWRITE)
+	// modeof gives the log, which holds messages too, the file's mode.
+	uri := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"), RawQuery: "modeof=" + strings.ReplaceAll(url.QueryEscape(path), "+", "%20")}
+	db, err := sqlite3.OpenFlags(uri.String(), sqlite3.OPEN_READWRITE|sqlite3.OPEN_URI)
 	if err != nil {
 		return nil, err
 	}
@@ -80,6 +84,9 @@ func open(ctx context.Context, path string) (*conn, error) {
 	}
 	if err != nil {
 		return nil, errors.Join(err, c.close())
+	}
+	if info, err := os.Stat(path); err == nil {
+		_ = os.Chmod(path+"-shm", info.Mode()) // it is only an index, and may be another user's
 	}
 	return c, nil
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/expect"
 )
 
 // TestQueue checks that a queue keeps the contract of [subscriber.Queue]. For
@@ -29,7 +30,7 @@ func TestQueue(t *testing.T, create func(t *testing.T) func() subscriber.Queue) 
 			t.Parallel()
 			c := queueCheck{T: t, connect: create(t)}
 			c.queue = c.connect()
-			t.Cleanup(func() { must(t, c.queue.Close()) })
+			t.Cleanup(func() { expect.NoError(t, c.queue.Close()) })
 			check(c)
 		})
 	}
@@ -43,49 +44,49 @@ type queueCheck struct {
 
 func (c queueCheck) send(body string) {
 	c.Helper()
-	must(c, c.queue.Send(c.Context(), subscriber.Message{Body: []byte(body)}))
+	expect.NoError(c, c.queue.Send(c.Context(), subscriber.Message{Body: []byte(body)}))
 }
 
 func (c queueCheck) roundTrip() {
 	// Only headers with this prefix cross every broker.
 	headers := map[string]string{"rabbitmq.header.job": "<a & 名前>", "rabbitmq.header.Empty": ""}
 	for _, body := range []string{"text\n", "", "\x00\xff\xfe", `{"body":"inner"}`, string(bytes.Repeat([]byte("<"), 150_000))} {
-		must(c, c.queue.Send(c.Context(), subscriber.Message{Headers: headers, Body: []byte(body)}))
+		expect.NoError(c, c.queue.Send(c.Context(), subscriber.Message{Headers: headers, Body: []byte(body)}))
 		d := next(c, c.queue)
-		equal(c, "body", string(d.Body), body)
+		expect.Equal(c, "body", string(d.Body), body)
 		for key, want := range headers {
 			got, ok := d.Headers[key]
-			equal(c, key, fmt.Sprint(got, ok), fmt.Sprint(want, true))
+			expect.Equal(c, key, fmt.Sprint(got, ok), fmt.Sprint(want, true))
 		}
-		must(c, d.Ack(c.Context()))
+		expect.NoError(c, d.Ack(c.Context()))
 	}
 }
 
 func (c queueCheck) tooLarge() {
-	is(c, c.queue.Send(c.Context(), subscriber.Message{Body: make([]byte, c.queue.Info().MaxSize+1)}), subscriber.ErrTooLarge)
+	expect.Is(c, c.queue.Send(c.Context(), subscriber.Message{Body: make([]byte, c.queue.Info().MaxSize+1)}), subscriber.ErrTooLarge)
 	c.send("after")
-	equal(c, "body", string(next(c, c.queue).Body), "after")
+	expect.Equal(c, "body", string(next(c, c.queue).Body), "after")
 }
 
 func (c queueCheck) empty() {
-	equal(c, "messages", len(poll(c, c.queue, 5)), 0)
+	expect.Equal(c, "messages", len(poll(c, c.queue, 5)), 0)
 	info := c.queue.Info()
-	equal(c, "described", info.System != "" && info.Name != "" && info.MaxSize > 0, true)
+	expect.Equal(c, "described", info.System != "" && info.Name != "" && info.MaxSize > 0, true)
 }
 
 func (c queueCheck) release() {
 	const delay = 300 * time.Millisecond
 	c.send("again")
 	first, start := next(c, c.queue), time.Now()
-	must(c, first.Release(c.Context(), delay))
+	expect.NoError(c, first.Release(c.Context(), delay))
 	second := next(c, c.queue)
-	equal(c, "redelivered before the delay", time.Since(start) < delay, false)
-	equal(c, "ID", second.ID, first.ID)
-	equal(c, "body", string(second.Body), "again")
+	expect.Equal(c, "redelivered before the delay", time.Since(start) < delay, false)
+	expect.Equal(c, "ID", second.ID, first.ID)
+	expect.Equal(c, "body", string(second.Body), "again")
 	if second.Attempt != 0 {
-		equal(c, "attempt", second.Attempt, 2)
+		expect.Equal(c, "attempt", second.Attempt, 2)
 	}
-	must(c, second.Ack(c.Context()))
+	expect.NoError(c, second.Ack(c.Context()))
 }
 
 func (c queueCheck) heldStaysHeld() {
@@ -96,15 +97,15 @@ func (c queueCheck) heldStaysHeld() {
 		for end := time.Now().Add(d.Lease*3/2 + 200*time.Millisecond); time.Now().Before(end); time.Sleep(d.Lease / 10) {
 			if extend {
 				lease, err := d.Extend(c.Context())
-				must(c, err)
-				equal(c, "lease left", lease > 0, true)
+				expect.NoError(c, err)
+				expect.Equal(c, "lease left", lease > 0, true)
 			}
-			equal(c, "messages for another receiver", len(poll(c, other, 1)), 0)
+			expect.Equal(c, "messages for another receiver", len(poll(c, other, 1)), 0)
 		}
 	}
 	watch(d.Lease > 0)
-	equal(c, "lost", d.Lost != nil && d.Lost.Err() != nil, false)
-	must(c, d.Ack(c.Context()))
+	expect.Equal(c, "lost", d.Lost != nil && d.Lost.Err() != nil, false)
+	expect.NoError(c, d.Ack(c.Context()))
 	watch(false)
 }
 
@@ -112,8 +113,8 @@ func (c queueCheck) closeRedelivers() {
 	c.send("kept")
 	other := c.connect()
 	first := next(c, other)
-	must(c, other.Close())
-	equal(c, "ID", next(c, c.queue).ID, first.ID)
+	expect.NoError(c, other.Close())
+	expect.Equal(c, "ID", next(c, c.queue).ID, first.ID)
 }
 
 func (c queueCheck) manySenders() {
@@ -140,11 +141,11 @@ func (c queueCheck) manySenders() {
 			if !seen[d.ID] {
 				seen[d.ID], got = true, append(got, string(d.Body))
 			}
-			must(c, d.Ack(c.Context()))
+			expect.NoError(c, d.Ack(c.Context()))
 		}
 		return len(got) >= len(want)
 	})
 	slices.Sort(want)
 	slices.Sort(got)
-	equal(c, "bodies", got, want)
+	expect.Equal(c, "bodies", got, want)
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/subscriber/subscriber/internal/expect"
 	"github.com/subscriber/subscriber/store"
 )
 
@@ -35,7 +36,7 @@ func TestStore(t *testing.T, create func(t *testing.T) func() store.Store) {
 			connect := create(t)
 			open := func() store.Store {
 				s := connect()
-				t.Cleanup(func() { must(t, s.Close()) })
+				t.Cleanup(func() { expect.NoError(t, s.Close()) })
 				return s
 			}
 			check(storeCheck{t, open(), open})
@@ -52,21 +53,21 @@ type storeCheck struct {
 func (c storeCheck) write(writes ...store.Write) []error {
 	c.Helper()
 	results, err := c.store.Write(c.Context(), writes)
-	must(c, err)
+	expect.NoError(c, err)
 	return results
 }
 
 func (c storeCheck) get(id string) store.Record {
 	c.Helper()
 	r, err := store.Lookup(c.Context(), c.store, id)
-	must(c, err)
+	expect.NoError(c, err)
 	return r
 }
 
 func (c storeCheck) claim(claim store.Claim) []store.Record {
 	c.Helper()
 	records, err := c.store.Claim(c.Context(), claim)
-	must(c, err)
+	expect.NoError(c, err)
 	return records
 }
 
@@ -78,7 +79,7 @@ func (c storeCheck) fill(prefix string, n int, model store.Write) (ids []string)
 		model.ID = fmt.Sprint(prefix, i)
 		writes[i], ids = model, append(ids, model.ID)
 	}
-	must(c, errors.Join(c.write(writes...)...))
+	expect.NoError(c, errors.Join(c.write(writes...)...))
 	return ids
 }
 
@@ -111,16 +112,16 @@ func (c storeCheck) roundTrip() {
 	want := store.Record{Kind: "k", Name: "n", Parent: "p/q", State: "s", Queue: "q/1", Leased: true, Attempts: 3}
 	for i, id := range ids {
 		want.ID, want.Version, want.Data = id, 0, bytes.Repeat([]byte{0, 0xff, byte(i), '\n'}, 1+i*62_000)
-		equal(c, "result", c.write(store.Write{Record: want, After: time.Hour})[0], nil)
+		expect.Equal(c, "result", c.write(store.Write{Record: want, After: time.Hour})[0], nil)
 		got := c.get(id)
 		want.Version = 1
-		equal(c, "record", timeless(got), want)
-		equal(c, "delay", got.Due.Sub(got.Created).Round(time.Minute), time.Hour)
-		equal(c, "age", got.Updated.Sub(got.Created).Round(time.Minute), 0)
+		expect.Equal(c, "record", timeless(got), want)
+		expect.Equal(c, "delay", got.Due.Sub(got.Created).Round(time.Minute), time.Hour)
+		expect.Equal(c, "age", got.Updated.Sub(got.Created).Round(time.Minute), 0)
 	}
 	got, err := c.open().Get(c.Context(), ids[1], "absent", ids[0], "not text \x00\xff", ids[1], "")
-	must(c, err)
-	equal(c, "records found", idsOf(got), []string{ids[1], "", ids[0], "", ids[1], ""})
+	expect.NoError(c, err)
+	expect.Equal(c, "records found", idsOf(got), []string{ids[1], "", ids[0], "", ids[1], ""})
 }
 
 func (c storeCheck) compareAndSwap() {
@@ -134,24 +135,24 @@ func (c storeCheck) compareAndSwap() {
 		at(1, store.Put, "absent"), at(1, store.Patch, "absent"), at(1, store.Delete, "absent"),
 	} {
 		results := c.write(stale, at(0, store.Put, "beside"))
-		is(c, results[0], store.ErrConflict)
-		must(c, errors.Join(results[1], c.write(at(1, store.Delete, "beside"))[0]))
+		expect.Is(c, results[0], store.ErrConflict)
+		expect.NoError(c, errors.Join(results[1], c.write(at(1, store.Delete, "beside"))[0]))
 	}
 
 	before, patch := c.get("r"), at(1, store.Patch, "r")
 	patch.Data = []byte("two")
-	must(c, c.write(patch)[0])
+	expect.NoError(c, c.write(patch)[0])
 	first.Version, first.Attempts, first.Data = 2, 7, patch.Data
-	equal(c, "after a patch", timeless(c.get("r")), first)
-	equal(c, "due time kept", c.get("r").Due.Equal(before.Due), true)
+	expect.Equal(c, "after a patch", timeless(c.get("r")), first)
+	expect.Equal(c, "due time kept", c.get("r").Due.Equal(before.Due), true)
 
-	must(c, c.write(at(2, store.Put, "r"))[0])
+	expect.NoError(c, c.write(at(2, store.Put, "r"))[0])
 	first.Version, first.State, first.Queue = 3, "", ""
-	equal(c, "after a put without data", timeless(c.get("r")), first)
-	equal(c, "creation time kept", c.get("r").Created.Equal(before.Created), true)
+	expect.Equal(c, "after a put without data", timeless(c.get("r")), first)
+	expect.Equal(c, "creation time kept", c.get("r").Created.Equal(before.Created), true)
 
-	must(c, c.write(at(3, store.Delete, "r"))[0])
-	equal(c, "version after a delete", c.get("r").Version, 0)
+	expect.NoError(c, c.write(at(3, store.Delete, "r"))[0])
+	expect.Equal(c, "version after a delete", c.get("r").Version, 0)
 }
 
 // The first round also has every connection create the schema at once.
@@ -166,7 +167,7 @@ func (c storeCheck) oneWriterWins() {
 				wins.Add(1)
 			}
 		})
-		equal(c, "winners", wins.Load(), 1)
+		expect.Equal(c, "winners", wins.Load(), 1)
 	}
 }
 
@@ -176,11 +177,11 @@ func (c storeCheck) claimOrder() {
 	c.fill("nowhere", 1, in(""))
 	ids := append(c.fill("z", 12, in("q")), c.fill("a", 2, in("q"))...)
 	got := c.claim(store.Claim{Queue: "q", Max: 11, Lease: time.Minute})
-	equal(c, "first claim", idsOf(got), ids[:11])
-	equal(c, "claimed record", timeless(got[0]), store.Record{ID: "z0", Version: 2, Queue: "q", Leased: true, Attempts: 1, Data: got[0].Data})
-	equal(c, "stored record", timeless(c.get("z0")), timeless(got[0]))
-	equal(c, "lease", got[0].Due.Sub(got[0].Updated).Round(time.Second), time.Minute)
-	equal(c, "second claim", idsOf(c.claim(store.Claim{Queue: "q", Max: 11, Lease: time.Minute})), ids[11:])
+	expect.Equal(c, "first claim", idsOf(got), ids[:11])
+	expect.Equal(c, "claimed record", timeless(got[0]), store.Record{ID: "z0", Version: 2, Queue: "q", Leased: true, Attempts: 1, Data: got[0].Data})
+	expect.Equal(c, "stored record", timeless(c.get("z0")), timeless(got[0]))
+	expect.Equal(c, "lease", got[0].Due.Sub(got[0].Updated).Round(time.Second), time.Minute)
+	expect.Equal(c, "second claim", idsOf(c.claim(store.Claim{Queue: "q", Max: 11, Lease: time.Minute})), ids[11:])
 }
 
 // claimAll has four connections claim until they get nothing.
@@ -207,7 +208,7 @@ func (c storeCheck) claimAll(claim store.Claim) (ids []string) {
 func (c storeCheck) claimsAreUnique() {
 	ids := c.fill("r", 60, in("q"))
 	slices.Sort(ids)
-	equal(c, "claimed", c.claimAll(store.Claim{Queue: "q", Max: 7, Lease: time.Hour}), ids)
+	expect.Equal(c, "claimed", c.claimAll(store.Claim{Queue: "q", Max: 7, Lease: time.Hour}), ids)
 }
 
 func (c storeCheck) leaseEnds() {
@@ -216,9 +217,9 @@ func (c storeCheck) leaseEnds() {
 	first := c.claim(claim)[0]
 	var again []store.Record
 	Eventually(c, "the record is claimed again", func() bool { again = c.claim(claim); return len(again) > 0 })
-	equal(c, "attempts", again[0].Attempts, 2)
-	equal(c, "claimed before the lease ended", again[0].Updated.Before(first.Due), false)
-	is(c, c.write(store.Write{Op: store.Patch, Record: first})[0], store.ErrConflict)
+	expect.Equal(c, "attempts", again[0].Attempts, 2)
+	expect.Equal(c, "claimed before the lease ended", again[0].Updated.Before(first.Due), false)
+	expect.Is(c, c.write(store.Write{Op: store.Patch, Record: first})[0], store.ErrConflict)
 }
 
 func (c storeCheck) concurrency() {
@@ -226,25 +227,25 @@ func (c storeCheck) concurrency() {
 	c.fill("r", 20, in("q"))
 	claim := store.Claim{Queue: "q", Max: 2, Lease: time.Minute, Concurrency: 3}
 	held := c.claimAll(claim)
-	equal(c, "leases", len(held), 3)
-	must(c, c.write(store.Write{Op: store.Delete, Record: c.get(held[0])})[0])
-	equal(c, "leases after one ended", len(c.claimAll(claim)), 1)
+	expect.Equal(c, "leases", len(held), 3)
+	expect.NoError(c, c.write(store.Write{Op: store.Delete, Record: c.get(held[0])})[0])
+	expect.Equal(c, "leases after one ended", len(c.claimAll(claim)), 1)
 }
 
 func (c storeCheck) rate() {
 	claim := store.Claim{Queue: "q", Max: 5, Lease: time.Minute, Interval: time.Hour}
-	equal(c, "claimed from an empty queue", len(c.claim(claim)), 0)
+	expect.Equal(c, "claimed from an empty queue", len(c.claim(claim)), 0)
 	c.fill("r", 5, in("q"))
-	equal(c, "claimed in one interval", len(c.claimAll(claim)), 1)
+	expect.Equal(c, "claimed in one interval", len(c.claimAll(claim)), 1)
 	due, err := c.store.Due(c.Context(), "")
-	must(c, err)
-	equal(c, "due", due["q"].Round(10*time.Minute), time.Hour)
+	expect.NoError(c, err)
+	expect.Equal(c, "due", due["q"].Round(10*time.Minute), time.Hour)
 
 	c.fill("fast", 3, in("fast"))
 	claim.Queue, claim.Interval = "fast", 50*time.Millisecond
 	var got []store.Record
 	Eventually(c, "all are claimed", func() bool { got = append(got, c.claim(claim)...); return len(got) == 3 })
-	equal(c, "claimed too soon", got[2].Updated.Sub(got[0].Updated) < 2*claim.Interval, false)
+	expect.Equal(c, "claimed too soon", got[2].Updated.Sub(got[0].Updated) < 2*claim.Interval, false)
 }
 
 func (c storeCheck) due() {
@@ -252,12 +253,12 @@ func (c storeCheck) due() {
 		c.fill(fmt.Sprint(i), 1, store.Write{Record: store.Record{Queue: queue}, After: time.Duration(i) * time.Hour})
 	}
 	due, err := c.store.Due(c.Context(), "run:")
-	must(c, err)
-	equal(c, "overdue", due["run:a"] <= 0, true)
+	expect.NoError(c, err)
+	expect.Equal(c, "overdue", due["run:a"] <= 0, true)
 	for queue, d := range due {
 		due[queue] = d.Round(10 * time.Minute)
 	}
-	equal(c, "due", due, map[string]time.Duration{"run:a": 0, "run:b": time.Hour})
+	expect.Equal(c, "due", due, map[string]time.Duration{"run:a": 0, "run:b": time.Hour})
 }
 
 func (c storeCheck) listAndCount() {
@@ -274,15 +275,15 @@ func (c storeCheck) listAndCount() {
 		f := store.Filter{Kind: "run", State: "done", Name: test.name, Parent: test.parent, Limit: 3}
 		var got []store.Record
 		for r, err := range store.Walk(c.Context(), c.store, f) {
-			must(c, err)
-			equal(c, "data", string(r.Data), "d")
+			expect.NoError(c, err)
+			expect.Equal(c, "data", string(r.Data), "d")
 			got = append(got, r)
 		}
 		slices.Reverse(test.want)
-		equal(c, "listed", idsOf(got), test.want)
+		expect.Equal(c, "listed", idsOf(got), test.want)
 		n, err := c.store.Count(c.Context(), f)
-		must(c, err)
-		equal(c, "count", n, len(test.want))
+		expect.NoError(c, err)
+		expect.Equal(c, "count", n, len(test.want))
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/expect"
 	"github.com/subscriber/subscriber/internal/storequeue"
 	"github.com/subscriber/subscriber/store"
 )
@@ -39,7 +40,7 @@ func Handle(tb testing.TB, h subscriber.Handler, m subscriber.Message) (subscrib
 	if errors.Is(err, subscriber.ErrNoResponse) {
 		return subscriber.Message{}, err
 	}
-	must(tb, rt.Respond(ctx, "test", req.ID, m.Headers, result, err))
+	expect.NoError(tb, rt.Respond(ctx, "test", req.ID, m.Headers, result, err))
 	return Next(tb, responses), err
 }
 
@@ -47,7 +48,7 @@ func Handle(tb testing.TB, h subscriber.Handler, m subscriber.Message) (subscrib
 func Next(tb testing.TB, q subscriber.Queue) subscriber.Message {
 	tb.Helper()
 	d := next(tb, q)
-	must(tb, d.Ack(tb.Context()))
+	expect.NoError(tb, d.Ack(tb.Context()))
 	return d.Message
 }
 
@@ -55,7 +56,7 @@ func next(tb testing.TB, q subscriber.Queue) *subscriber.Delivery {
 	tb.Helper()
 	var got []*subscriber.Delivery
 	Eventually(tb, "a message arrives", func() bool { got = poll(tb, q, 1); return len(got) > 0 })
-	must(tb, got[0].Err)
+	expect.NoError(tb, got[0].Err)
 	return got[0]
 }
 
@@ -68,7 +69,7 @@ func poll(tb testing.TB, q subscriber.Queue, limit int) []*subscriber.Delivery {
 	ctx, cancel := context.WithTimeout(tb.Context(), wait)
 	defer cancel()
 	got, err := q.Receive(ctx, limit)
-	must(tb, err)
+	expect.NoError(tb, err)
 	if len(got) > limit {
 		tb.Fatalf("received %d messages, over the limit of %d", len(got), limit)
 	}

@@ -2,6 +2,7 @@
 package httpauth
 
 import (
+	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/json"
 	"net/http"
@@ -13,15 +14,21 @@ func Presented(r *http.Request) string {
 	if _, password, ok := r.BasicAuth(); ok {
 		return password
 	}
+	return Bearer(r)
+}
+
+// Bearer returns a request's Bearer token.
+func Bearer(r *http.Request) string {
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		return token
+		return strings.TrimSpace(token)
 	}
 	return ""
 }
 
 // Matches compares in constant time. An empty token matches nothing.
 func Matches(presented, token string) bool {
-	return token != "" && subtle.ConstantTimeCompare([]byte(presented), []byte(token)) == 1
+	got, want := sha256.Sum256([]byte(presented)), sha256.Sum256([]byte(token)) // or the time would tell the length
+	return token != "" && subtle.ConstantTimeCompare(got[:], want[:]) == 1
 }
 
 // Require passes on only the requests that have the token. Since browsers send

@@ -201,6 +201,7 @@ func (r *receipt) Ack(ctx context.Context) error {
 }
 
 func (r *receipt) Release(ctx context.Context, after time.Duration) error {
+	defer r.queue.bell.Ring() // the receiver may be sleeping for longer than this
 	return r.move(ctx, false, after)
 }
 

@@ -2,8 +2,12 @@
 package testenv
 
 import (
+	"bytes"
+	"fmt"
 	"net"
 	"os"
+	"os/exec"
+	"syscall"
 	"testing"
 )
 
@@ -25,4 +29,23 @@ func FreePort(tb testing.TB) int {
 	}
 	defer l.Close()
 	return l.Addr().(*net.TCPAddr).Port
+}
+
+// Program returns the path of a program that the test needs.
+func Program(tb testing.TB, name string) string {
+	tb.Helper()
+	path, err := exec.LookPath(name)
+	if err != nil {
+		Missing(tb, name)
+	}
+	return path
+}
+
+// Alive reports whether a process runs. One that only awaits its parent does not.
+func Alive(pid int) bool {
+	if stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)); err == nil {
+		return !bytes.Contains(stat, []byte(") Z "))
+	}
+	p, err := os.FindProcess(pid)
+	return err == nil && p.Signal(syscall.Signal(0)) == nil
 }

@@ -65,3 +65,16 @@ func (b Bell) Sleep(ctx context.Context, d time.Duration) bool {
 
 // Sleep waits for d, and reports false if ctx has ended.
 func Sleep(ctx context.Context, d time.Duration) bool { return Bell(nil).Sleep(ctx, d) }
+
+// A Lock is a mutex that may be held across a sleep: testing/synctest lets its
+// clock advance while a goroutine waits for a channel, but not for a sync.Mutex.
+type Lock chan struct{}
+
+// NewLock returns a free lock.
+func NewLock() Lock { return make(Lock, 1) }
+
+// Lock waits for the lock.
+func (l Lock) Lock() { l <- struct{}{} }
+
+// Unlock frees it.
+func (l Lock) Unlock() { <-l }

@@ -4,8 +4,6 @@ package push
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"crypto/subtle"
 	"errors"
 	"fmt"
 	"io"
@@ -20,6 +18,7 @@ import (
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/gcp"
+	"github.com/subscriber/subscriber/internal/httpauth"
 )
 
 const keyTimeout = 10 * time.Second
@@ -83,24 +82,14 @@ func (g *Gate) Read(w http.ResponseWriter, r *http.Request) ([]byte, bool) {
 }
 
 func (g *Gate) authenticate(r *http.Request) error {
-	var bearer string
-	if scheme, rest, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		bearer = strings.TrimSpace(rest)
-	}
-	_, password, _ := r.BasicAuth()
-	if g.isToken(bearer) || g.isToken(password) || g.isToken(r.URL.Query().Get("token")) {
+	bearer := httpauth.Bearer(r)
+	if httpauth.Matches(httpauth.Presented(r), g.auth.Token) || httpauth.Matches(r.URL.Query().Get("token"), g.auth.Token) {
 		return nil
 	}
 	if bearer == "" || g.auth.Audience == "" || g.auth.ServiceAccount == "" {
 		return errors.New("the push has no accepted token")
 	}
 	return g.verify(r.Context(), bearer)
-}
-
-func (g *Gate) isToken(given string) bool {
-	// Hashes are compared, so that the time taken does not tell the length.
-	got, want := sha256.Sum256([]byte(given)), sha256.Sum256([]byte(g.auth.Token))
-	return g.auth.Token != "" && subtle.ConstantTimeCompare(got[:], want[:]) == 1
 }
 
 // verify checks who the token names, and leaves audience, expiry and signature
