@@ -96,12 +96,22 @@ func compileSchema(schema json.RawMessage) (*jsonschema.Schema, error) {
 	}
 	compiled, err := compiler.Compile(location)
 	if err != nil {
-		return nil, errors.New("the schema is not valid: " + oneLine(err))
+		return nil, errors.New("the schema is not valid: " + faultsOf(err))
 	}
 	return compiled, nil
 }
 
-func oneLine(err error) string { return strings.Join(strings.Fields(err.Error()), " ") }
+// faultsOf puts the validator's list of faults on one line, without its heading.
+func faultsOf(err error) string {
+	heading, list, _ := strings.Cut(err.Error(), "\n")
+	var faults []string
+	for line := range strings.Lines(list) {
+		if line = strings.Trim(line, " -\n"); !strings.HasSuffix(line, "Of' failed") { // the lines below it say why
+			faults = append(faults, strings.TrimPrefix(line, "at '': "))
+		}
+	}
+	return cmp.Or(strings.Join(faults, "; "), heading)
+}
 
 func (r *Recipe) validate(run *run) error {
 	if r.schema == nil {
@@ -116,8 +126,7 @@ func (r *Recipe) validate(run *run) error {
 		err = r.schema.Validate(value)
 	}
 	if err != nil {
-		_, faults, _ := strings.Cut(oneLine(err), " - ")
-		return errors.New("the input fails the schema: " + cmp.Or(faults, oneLine(err)))
+		return errors.New("the input fails the schema: " + faultsOf(err))
 	}
 	return nil
 }

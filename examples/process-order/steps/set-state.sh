@@ -1,0 +1,1 @@
+printf '{"type": "state", "state": "%s"}\n' "$1"
