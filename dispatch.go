@@ -172,7 +172,7 @@ func (d *dispatcher) receive(ctx context.Context, cancel context.CancelFunc, num
 			d.trustedAt = time.Time{}
 			d.refused <- fmt.Errorf("%v: %w", d.requests, err)
 		}
-		d.window.land(number, limit, len(jobs), took, err)
+		d.window.land(number, len(jobs), took, err)
 		for _, j := range jobs {
 			d.jobs++
 			d.admit(j)

@@ -44,8 +44,20 @@ func (r Retry) Delay(attempt int, err error) time.Duration {
 // written "10/s", "30/m", "100/h" or "5/10s".
 type Rate float64
 
+// MarshalText writes a rate as configs do, and no limit as nothing.
+func (r Rate) MarshalText() ([]byte, error) {
+	if r == 0 {
+		return nil, nil
+	}
+	return fmt.Appendf(nil, "%v/s", float64(r)), nil
+}
+
 // UnmarshalText parses a rate as configs write it.
 func (r *Rate) UnmarshalText(text []byte) error {
+	if len(text) == 0 {
+		*r = 0
+		return nil
+	}
 	count, unit, _ := strings.Cut(strings.ReplaceAll(string(text), " ", ""), "/")
 	if !strings.ContainsAny(unit, "0123456789") {
 		unit = "1" + unit

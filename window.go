@@ -10,6 +10,8 @@ const (
 	// maxWidth bounds the receives in flight, and the messages asked for in one.
 	maxWidth     = 1000
 	quickestPoll = 10 * time.Millisecond
+	// A receive that waits and takes longer than this has found the queue empty.
+	idleAfter = 250 * time.Millisecond
 )
 
 // A window decides how many messages to ask for, and when. It starts at one,
@@ -49,7 +51,7 @@ func (w *window) issue() int {
 // landed reports whether every receive up to this one has returned.
 func (w *window) landed(receive int) bool { return len(w.inFlight) == 0 || w.inFlight[0] > receive }
 
-func (w *window) land(receive, asked, got int, took time.Duration, err error) {
+func (w *window) land(receive, got int, took time.Duration, err error) {
 	i, _ := slices.BinarySearch(w.inFlight, receive)
 	w.inFlight = slices.Delete(w.inFlight, i, i+1)
 	now := time.Now()
@@ -63,13 +65,11 @@ func (w *window) land(receive, asked, got int, took time.Duration, err error) {
 		// Someone who has just sent a message is likely to send another.
 		w.failures = 0
 		w.narrow(now, min(max(now.Sub(w.lastActive)/4, quickestPoll), w.interval))
-	case got < asked:
+	case !w.polled && (got == 0 || took > idleAfter):
 		w.failures, w.width = 0, max(got, 1)
 	default:
 		w.failures, w.lastActive, w.notBefore = 0, now, time.Time{}
-		if w.polled || took < 100*time.Millisecond { // a longer one was waiting, not travelling
-			w.roundTrip = average(w.roundTrip, took)
-		}
+		w.roundTrip = average(w.roundTrip, took)
 	}
 }
 

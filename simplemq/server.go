@@ -64,7 +64,9 @@ func (s *Server) route(pattern string, do operation) {
 			if errors.Is(err, subscriber.ErrLeaseLost) {
 				status = &statusError{http.StatusNotFound, "no such message"}
 			} else if !known {
-				s.Log.Error("the store failed", "error", err)
+				if r.Context().Err() == nil { // or the client has only hung up
+					s.Log.Error("the store failed", "error", err)
+				}
 				status = &statusError{http.StatusInternalServerError, err.Error()}
 			}
 			w.WriteHeader(status.code)

@@ -91,10 +91,9 @@ func (f *Faults) decode(path string, data json.RawMessage, v reflect.Value) {
 		}
 		return
 	case encoding.TextUnmarshaler:
-		if !into(&s, "a string") || s == "" {
-			return
+		if into(&s, "a string") {
+			f.Check(path, target.UnmarshalText([]byte(s)))
 		}
-		f.Check(path, target.UnmarshalText([]byte(s)))
 		return
 	}
 
