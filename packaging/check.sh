@@ -1,0 +1,40 @@
+#!/bin/sh
+# Tries what users install, outside the checkout: the Debian package that build.sh
+# has made, and the last commit as a command and as a library.
+set -eu
+cd "$(dirname "$0")/.."
+repo=$PWD
+module=github.com/subscriber/subscriber
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+# round_trip BINARY has the daemon answer a message, on the package's config.
+round_trip() {
+	"$1" --version
+	"$1" run -c config.jsonnet &
+	answer=$("$1" send -c config.jsonnet -H job=upper --wait hello) || true
+	kill $!
+	wait $!
+	[ "$answer" = HELLO ]
+}
+
+for package in "$repo"/dist/*_"$(dpkg --print-architecture)".deb; do
+	dpkg-deb --extract "$package" deb
+done
+echo "(import 'deb/etc/simplemq-subscriber/config.jsonnet') { store: { path: 'state.db' } }" >config.jsonnet
+round_trip deb/usr/bin/simplemq-subscriber
+
+# Go fetches the module's path from the local repository, and nothing else changes.
+export GOPRIVATE=$module GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="url.file://$repo.insteadOf" GIT_CONFIG_VALUE_0=https://$module
+commit=$(git -C "$repo" rev-parse HEAD)
+GOBIN=$work/bin go install "$module/cmd/simplemq-subscriber@$commit"
+round_trip bin/simplemq-subscriber
+
+mkdir program && cd program
+go mod init example.com/program
+go get "$module@$commit"
+awk '/^```go/ { copy = 1; next } /^```/ && copy { exit } copy' "$repo/README.md" >main.go
+go mod tidy
+[ "$(go run .)" = HELLO ]
+echo "the package, the command and the library work"
