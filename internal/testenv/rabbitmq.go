@@ -1,0 +1,172 @@
+package testenv
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// The scripts of these names on PATH are wrappers that switch to the system's node.
+const rabbitScripts = "/usr/lib/rabbitmq/bin/"
+
+const rabbitConfig = `listeners.tcp.1 = 127.0.0.1:%d
+listeners.ssl.1 = 127.0.0.1:%d
+ssl_options.cacertfile = %s
+ssl_options.certfile = %s
+ssl_options.keyfile = %s
+ssl_options.verify = verify_peer
+ssl_options.fail_if_no_peer_cert = true
+distribution.listener.interface = 127.0.0.1
+`
+
+// A RabbitMQServer is a throwaway node.
+type RabbitMQServer struct {
+	URL string
+	// TLSURL needs a client certificate. CertFile and KeyFile are one, and
+	// CAFile signs both it and the node's.
+	TLSURL, CAFile, CertFile, KeyFile string
+
+	dir  string
+	env  []string
+	port int
+	node *rabbitProcess
+}
+
+// RabbitMQ starts a node from Debian's rabbitmq-server, and ends it with the test.
+func RabbitMQ(tb testing.TB) *RabbitMQServer {
+	tb.Helper()
+	if _, err := os.Stat(rabbitScripts + "rabbitmq-server"); err != nil {
+		Missing(tb, "rabbitmq-server")
+	}
+	s := &RabbitMQServer{dir: tb.TempDir(), port: FreePort(tb)}
+	tlsPort, epmdPort := FreePort(tb), FreePort(tb)
+	s.URL = fmt.Sprintf("amqp://guest:guest@127.0.0.1:%d/", s.port)
+	s.TLSURL = fmt.Sprintf("amqps://guest:guest@127.0.0.1:%d/", tlsPort)
+	s.issueCertificates(tb)
+	s.env = []string{
+		"PATH=" + os.Getenv("PATH"),
+		"HOME=" + s.dir,
+		"LANG=C.UTF-8",
+		"ERL_EPMD_ADDRESS=127.0.0.1",
+		"ERL_EPMD_PORT=" + strconv.Itoa(epmdPort),
+		"RABBITMQ_NODENAME=test@localhost",
+		"RABBITMQ_DIST_PORT=" + strconv.Itoa(FreePort(tb)),
+		"RABBITMQ_CONF_ENV_FILE=" + s.write(tb, "env.conf", nil),
+		"RABBITMQ_CONFIG_FILE=" + s.write(tb, "rabbitmq.conf", fmt.Appendf(nil, rabbitConfig, s.port, tlsPort, s.CAFile, s.CertFile, s.KeyFile)),
+		"RABBITMQ_ADVANCED_CONFIG_FILE=" + s.write(tb, "advanced.config", []byte("[].")),
+		"RABBITMQ_ENABLED_PLUGINS_FILE=" + s.write(tb, "plugins", []byte("[].")),
+		"RABBITMQ_MNESIA_BASE=" + filepath.Join(s.dir, "data"),
+		"RABBITMQ_LOG_BASE=" + s.dir,
+		"RABBITMQ_LOGS=-",
+		"RABBITMQ_SCHEDULER_BIND_TYPE=u", // nodes of parallel tests must not share one core
+		"RABBITMQ_CTL_ERL_ARGS=-kernel inet_dist_use_interface {127,0,0,1}",
+		"RUNNING_UNDER_SYSTEMD=true", // the script becomes the node, so that signals reach it
+	}
+	// Left to itself, the node would start epmd as a daemon that outlives it.
+	epmd := s.spawn(tb, epmdPort, "epmd")
+	tb.Cleanup(func() {
+		s.node.kill()
+		epmd.kill()
+	})
+	s.Start(tb)
+	return s
+}
+
+// Start starts a stopped node on the same ports and data, and waits until it listens.
+func (s *RabbitMQServer) Start(tb testing.TB) {
+	tb.Helper()
+	if s.node == nil {
+		s.node = s.spawn(tb, s.port, rabbitScripts+"rabbitmq-server")
+	}
+}
+
+// Stop shuts the node down in good order, and waits until it has gone.
+func (s *RabbitMQServer) Stop(tb testing.TB) {
+	tb.Helper()
+	if s.node == nil {
+		return
+	}
+	if err := s.node.cmd.Process.Signal(syscall.SIGTERM); err != nil {
+		tb.Fatal(err)
+	}
+	select {
+	case <-s.node.exited:
+		s.node = nil
+	case <-time.After(2 * time.Minute):
+		tb.Fatal("rabbitmq-server did not stop")
+	}
+}
+
+// Ctl runs rabbitmqctl on the node.
+func (s *RabbitMQServer) Ctl(tb testing.TB, args ...string) {
+	tb.Helper()
+	if out, err := s.command(rabbitScripts+"rabbitmqctl", args...).CombinedOutput(); err != nil {
+		tb.Fatalf("rabbitmqctl %v: %v\n%s", args, err, out)
+	}
+}
+
+func (s *RabbitMQServer) command(program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(program, args...)
+	cmd.Dir, cmd.Env, cmd.SysProcAttr = s.dir, s.env, rabbitProcAttr()
+	return cmd
+}
+
+func (s *RabbitMQServer) write(tb testing.TB, name string, content []byte) string {
+	tb.Helper()
+	path := filepath.Join(s.dir, name)
+	if err := os.WriteFile(path, content, 0o600); err != nil {
+		tb.Fatal(err)
+	}
+	return path
+}
+
+type rabbitProcess struct {
+	cmd    *exec.Cmd
+	exited chan struct{}
+}
+
+// spawn starts a program and waits until it listens on port.
+func (s *RabbitMQServer) spawn(tb testing.TB, port int, program string) *rabbitProcess {
+	tb.Helper()
+	log, err := os.CreateTemp(s.dir, "*.log")
+	if err != nil {
+		tb.Fatal(err)
+	}
+	defer log.Close()
+	p := &rabbitProcess{cmd: s.command(program), exited: make(chan struct{})}
+	p.cmd.Stdout, p.cmd.Stderr = log, log
+	if err := p.cmd.Start(); err != nil {
+		tb.Fatal(err)
+	}
+	go func() {
+		_ = p.cmd.Wait()
+		close(p.exited)
+	}()
+	overdue := time.AfterFunc(3*time.Minute, p.kill)
+	defer overdue.Stop()
+	for {
+		if conn, err := net.Dial("tcp", "127.0.0.1:"+strconv.Itoa(port)); err == nil {
+			_ = conn.Close()
+			return p
+		}
+		select {
+		case <-p.exited:
+			out, _ := os.ReadFile(log.Name())
+			tb.Fatalf("%s did not start: %v\n%s", program, p.cmd.ProcessState, out)
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+}
+
+func (p *rabbitProcess) kill() {
+	if p != nil {
+		_ = p.cmd.Process.Kill()
+		<-p.exited
+	}
+}
