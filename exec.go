@@ -81,8 +81,8 @@ func (e *Exec) Handle(ctx context.Context, req *Request) (result Message, err er
 	if len(e.Command) == 0 {
 		return Message{}, e.Check(ctx)
 	}
-	if describe, ok := ctx.Value(describeKey{}).(func([]string)); ok {
-		describe(e.Command)
+	if describe, ok := ctx.Value(describeKey{}).(func(string)); ok {
+		describe(e.Command[0])
 	}
 	e.once.Do(e.prepareEnv)
 	if e.Persistent {

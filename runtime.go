@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
-	"strings"
 	"sync"
 	"time"
 
@@ -87,8 +86,8 @@ func (rt *Runtime) Call(ctx context.Context, name string, h Handler, req *Reques
 		rt.endSpan(span, err)
 	}()
 	if span.IsRecording() {
-		ctx = context.WithValue(ctx, describeKey{}, func(command []string) {
-			span.SetAttributes(attribute.String("command", rt.masker.Text(strings.Join(command, " "))))
+		ctx = context.WithValue(ctx, describeKey{}, func(program string) {
+			span.SetAttributes(attribute.String("command", rt.masker.Text(program)))
 		})
 	}
 	return h.Handle(ctx, req)

@@ -13,6 +13,7 @@ const (
 	workers                   = 1000
 
 	runs, stepsPerRun, starters = 2000, 5, 64
+	warmRuns                    = 500
 	loneRuns, idleTime          = 200, 5 * time.Millisecond
 	children                    = 2000
 )
@@ -64,7 +65,7 @@ var workloads = []workload{
 	stepsWorkload("steps-sqlite", false),
 	stepsWorkload("steps-postgres", true),
 	{
-		name: "latency-sqlite", steps: (1 + loneRuns) * stepsPerRun, play: playLatency, unit: "p50-ms", figure: milliseconds,
+		name: "latency-sqlite", steps: (warmRuns + loneRuns) * stepsPerRun, play: playLatency, unit: "p50-ms", figure: milliseconds,
 		suits: func(c contestant) bool { return c.latency != nil },
 	},
 	{
@@ -130,12 +131,16 @@ func playSteps(r *round, c contestant) error {
 }
 
 func playLatency(r *round, c contestant) error {
-	s, err := warm(c.latency(r))
+	s, err := c.latency(r)
+	// A system that has been up for a while reuses its write-ahead log, which syncs faster than a growing one.
+	for n := 0; n < warmRuns && err == nil; n++ {
+		err = runOne(s, input{n})
+	}
 	if err != nil {
 		return err
 	}
 	times := make([]time.Duration, loneRuns)
-	err = r.measure(s, 1+loneRuns, func() error {
+	err = r.measure(s, warmRuns+loneRuns, func() error {
 		for n := range times {
 			time.Sleep(idleTime)
 			start := time.Now()

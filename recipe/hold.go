@@ -34,29 +34,35 @@ type worker struct {
 	renewal *time.Timer
 }
 
-// work takes a claimed run as far as it can go. Its lease began after claimed.
+// work starts a worker on a claimed run, whose lease began after claimed.
 func (s *shift) work(r *run, l *lane, claimed time.Time) {
-	defer s.vacate(l)
 	w := &worker{shift: s, run: r, recipe: s.recipes[r.Name], lane: l, writes: wake.NewLock(), stored: r.Record, until: claimed.Add(s.Lease)}
 	w.log = s.rt.Log.With("recipe", r.Name, "runId", r.id(), "correlationId", r.Correlation)
 	w.ctx, w.cancel = context.WithCancelCause(context.WithValue(withTrace(s.stepping, r.Trace), correlationKey{}, r.Correlation))
-	s.mu.Lock()
-	s.held[r.ID] = w
-	s.mu.Unlock()
+	if !r.state().Ended() {
+		s.mu.Lock()
+		s.held[r.ID] = w
+		s.mu.Unlock()
+	}
 	w.writes.Lock()
+	defer w.writes.Unlock()
 	w.renewal = time.AfterFunc(s.Lease/renewals, w.renew)
-	w.writes.Unlock()
+	go func() {
+		defer w.leave()
+		w.advance()
+	}()
+}
 
-	w.advance()
-
+func (w *worker) leave() {
 	w.writes.Lock()
 	w.letGo(nil)
 	w.writes.Unlock()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.held[r.ID] == w {
-		delete(s.held, r.ID)
+	w.mu.Lock()
+	if w.held[w.run.ID] == w {
+		delete(w.held, w.run.ID)
 	}
+	w.mu.Unlock()
+	w.vacate(w.lane)
 }
 
 func (w *worker) letGo(cause error) {

@@ -196,15 +196,12 @@ func (s *shift) claim(queue string, l *lane) (int, error) {
 	s.mu.Unlock()
 	for _, record := range records {
 		s.busy.Add(1)
-		go func() {
-			r, err := decode(record)
-			if err != nil {
-				s.rt.Log.Error("cannot read a run", "error", err)
-				s.vacate(l)
-				return
-			}
+		if r, err := decode(record); err == nil {
 			s.work(r, l, start)
-		}()
+		} else {
+			s.rt.Log.Error("cannot read a run", "error", err)
+			s.vacate(l)
+		}
 	}
 	return len(records), err
 }

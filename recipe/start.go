@@ -139,7 +139,7 @@ func (e *Engine) create(ctx context.Context, r *run, delay time.Duration) error 
 		return err
 	}
 	r.Version, r.Updated = 1, r.Created
-	go s.work(r, slot, r.Created)
+	s.work(r, slot, r.Created)
 	return nil
 }
 
@@ -160,12 +160,15 @@ func (e *Engine) Wait(ctx context.Context, id string) (Status, error) {
 	}()
 
 	for pause := 10 * time.Millisecond; ; pause = min(pause*3/2, 250*time.Millisecond) {
-		r, err := e.load(ctx, id)
-		if err == nil && r.state().Ended() {
-			return r.status(), r.failure()
-		}
-		if errors.Is(err, subscriber.ErrNotFound) || errors.Is(err, store.ErrRefused) {
-			return Status{}, err
+		var err error
+		if !e.atStep(key) {
+			var r *run
+			if r, err = e.load(ctx, id); err == nil && r.state().Ended() {
+				return r.status(), r.failure()
+			}
+			if errors.Is(err, subscriber.ErrNotFound) || errors.Is(err, store.ErrRefused) {
+				return Status{}, err
+			}
 		}
 		select {
 		case r := <-ended:
@@ -177,6 +180,13 @@ func (e *Engine) Wait(ctx context.Context, id string) (Status, error) {
 	}
 }
 
+// atStep reports whether a worker here has the run, and so will tell of its end.
+func (e *Engine) atStep(key string) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.held[key] != nil
+}
+
 // ended tells this process of a run that has just ended, and must not change any more.
 func (e *Engine) ended(ctx context.Context, r *run) {
 	e.countEnd(ctx, r)
@@ -186,4 +196,5 @@ func (e *Engine) ended(ctx context.Context, r *run) {
 		waiter <- r
 	}
 	delete(e.waiters, r.ID)
+	delete(e.held, r.ID)
 }

@@ -40,7 +40,7 @@ func (s *Store) Get(ctx context.Context, ids ...string) ([]store.Record, error) 
 func (s *Store) Write(ctx context.Context, writes []store.Write) ([]error, error) {
 	results, wakes := make([]error, len(writes)), false
 	err := s.use(ctx, s.writer, func(c *conn) error {
-		return c.transact(func() error {
+		applyAll := func() error {
 			now := time.Now().UnixNano()
 			for i := range writes {
 				if err := c.apply(&writes[i], now); err != nil {
@@ -52,7 +52,11 @@ func (s *Store) Write(ctx context.Context, writes []store.Write) ([]error, error
 				wakes = wakes || writes[i].Wakes()
 			}
 			return nil
-		})
+		}
+		if len(writes) == 1 { // one statement is a transaction by itself
+			return applyAll()
+		}
+		return c.transact(applyAll)
 	})
 	if err != nil {
 		return nil, err

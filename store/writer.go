@@ -41,9 +41,23 @@ func (w *Writer) Write(ctx context.Context, write Write) error {
 		return err
 	}
 	w.mu.Lock()
-	t := w.add(&write)
+	if w.flushing {
+		t := w.add(&write)
+		w.mu.Unlock()
+		return t.wait(ctx)
+	}
+	w.flushing = true
 	w.mu.Unlock()
-	return t.wait(ctx)
+
+	// Handing a lone write to another goroutine would take as long as a fast disk does.
+	results, err := w.commit(ctx, []Write{write})
+	if b := w.next(); b != nil {
+		go w.flush(b)
+	}
+	if err != nil {
+		return err
+	}
+	return results[0]
 }
 
 // WriteAll applies any number of writes, in order, and returns the result of each.
@@ -55,7 +69,12 @@ func (w *Writer) WriteAll(ctx context.Context, writes []Write) []error {
 			tickets[i] = w.add(&writes[i])
 		}
 	}
+	idle := !w.flushing
+	w.flushing = true
 	w.mu.Unlock()
+	if idle {
+		go w.flush(w.next())
+	}
 	for i, t := range tickets {
 		if results[i] == nil {
 			results[i] = t.wait(ctx)
@@ -102,10 +121,6 @@ func (w *Writer) add(write *Write) ticket {
 	b.writes = append(b.writes, *write)
 	b.ids[write.ID] = struct{}{}
 	b.bytes += len(write.Data)
-	if !w.flushing {
-		w.flushing = true
-		go w.flush()
-	}
 	return ticket{b, len(b.writes) - 1}
 }
 
@@ -114,13 +129,17 @@ func (b *batch) takes(w *Write) bool {
 	return !twice && len(b.writes) < MaxBatch && b.bytes+len(w.Data) <= MaxBatchBytes
 }
 
-func (w *Writer) flush() {
-	for b := w.next(); b != nil; b = w.next() {
-		ctx, cancel := context.WithTimeout(context.Background(), commitTimeout)
-		b.results, b.err = w.store.Write(ctx, b.writes)
-		cancel()
+func (w *Writer) flush(b *batch) {
+	for ; b != nil; b = w.next() {
+		b.results, b.err = w.commit(context.Background(), b.writes)
 		close(b.done)
 	}
+}
+
+func (w *Writer) commit(ctx context.Context, writes []Write) ([]error, error) {
+	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
+	defer cancel()
+	return w.store.Write(ctx, writes)
 }
 
 func (w *Writer) next() *batch {
