@@ -120,11 +120,11 @@ func (d *dispatcher) receiveMore() {
 	}
 	room, slots := 0, 0
 	for _, r := range d.active {
-		n := r.room(d.window.roundTrip)
+		n := r.room(&d.window)
 		if n < 0 {
 			return // the rest of the backlog is for other subscribers
 		}
-		room, slots = room+n, slots+r.limit
+		room, slots = room+n, slots+max(r.limit, n)
 	}
 	d.window.clamp(slots)
 	for n := d.window.want(room); n > 0; n = d.window.want(room) {
@@ -176,7 +176,7 @@ func (d *dispatcher) receive(ctx context.Context, cancel context.CancelFunc, num
 		for _, j := range jobs {
 			d.jobs++
 			d.admit(j)
-			d.window.fit(j.route.room(d.window.roundTrip) >= 0 && !j.route.blocking)
+			d.window.fit(j.route.room(&d.window) >= 0 && !j.route.blocking)
 		}
 	})
 }

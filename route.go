@@ -19,6 +19,10 @@ import (
 // or delete, so that work does not pile up while a queue is down.
 const settlingPerSlot = 4
 
+// smallBatch is how many messages one receive may bring for a narrow handler
+// that would be through with them within a round trip.
+const smallBatch = 16
+
 // A route is a handler with its options and its share of the held messages.
 type route struct {
 	name             string
@@ -89,15 +93,18 @@ func (r *route) serial() bool { return r.limit == 1 }
 
 // room estimates how many more messages could start once a receive returns.
 // Below zero, a message is waiting with no slot in sight.
-func (r *route) room(roundTrip time.Duration) int {
-	room := r.limit - r.load
+func (r *route) room(w *window) int {
+	room, most, roundTrip := r.limit-r.load, r.limit, w.roundTrip
+	if !w.polled && !r.blocking {
+		most = max(most, smallBatch)
+	}
 	if r.took > 0 {
-		room += int(float64(r.limit) * min(1, float64(roundTrip)/float64(r.took)))
+		room += int(min(float64(most), float64(r.limit)*float64(roundTrip)/float64(r.took)))
 	}
 	if r.rate > 0 {
 		room = min(room, 1+int(2*float64(r.rate)*roundTrip.Seconds())-(r.load-r.running))
 	}
-	return min(room, r.limit)
+	return min(room, most)
 }
 
 func (r *route) hasSlot() bool { return r.running < r.limit && r.settling/settlingPerSlot < r.limit }

@@ -132,7 +132,7 @@ func (in *invocation) newLogger() (*slog.Logger, error) {
 	case in.logFormat != "text":
 		return nil, usagef("log format %q is not text or json", in.logFormat)
 	case isTerminal(in.Stderr):
-		return slog.New(tint.NewHandler(in.Stderr, &tint.Options{Level: level, NoColor: os.Getenv("NO_COLOR") != ""})), nil
+		return slog.New(tint.NewTextHandler(in.Stderr, &tint.Options{Level: level, NoColor: os.Getenv("NO_COLOR") != ""})), nil
 	default:
 		return slog.New(slog.NewTextHandler(in.Stderr, options)), nil
 	}

@@ -49,7 +49,10 @@ func (in *invocation) try(ctx context.Context) error {
 	case errors.Is(err, errUnmatched) && in.recipe != "":
 		return in.tryRecipe(ctx, engine, in.recipe, m)
 	case errors.Is(err, subscriber.ErrNoResponse):
-		for run := range engine.List(ctx, recipe.Filter{}) { // which a Go program's Subscribe has started
+		for run, err := range engine.List(ctx, recipe.Filter{}) { // which a Go program's Subscribe has started
+			if err != nil {
+				return err
+			}
 			return in.tryRecipe(ctx, engine, run.Recipe, m)
 		}
 		in.notef("The handler gave no response.")

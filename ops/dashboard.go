@@ -231,7 +231,8 @@ func (d *dashboard) resolve(r *http.Request) (string, error) {
 	default:
 		return "", fmt.Errorf("%w action", recipe.ErrInvalid)
 	}
-	n, err, f := 1, error(nil), deadFilter(r.PostForm)
+	var err error
+	n, f := 1, deadFilter(r.PostForm)
 	switch id := r.PostForm.Get("id"); {
 	case id != "":
 		err = d.dead.Do(r.Context(), action, id)

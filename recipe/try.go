@@ -33,8 +33,8 @@ func (e *Engine) Try(ctx context.Context, recipe string, input any, opts ...Star
 		return status, err
 	}
 	if status.State == Waiting {
-		for child := range trial.List(ctx, Filter{State: Dead}) {
-			return status, fmt.Errorf("child %s: %w at step %s: %s", child.ID, ErrDead, child.Step, child.Cause)
+		for child, err := range trial.List(ctx, Filter{State: Dead}) {
+			return status, cmp.Or(err, fmt.Errorf("child %s: %w at step %s: %s", child.ID, ErrDead, child.Step, child.Cause))
 		}
 	}
 	_, err = trial.Wait(ctx, id)

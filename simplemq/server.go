@@ -93,24 +93,24 @@ func (s *Server) call(r *http.Request, do operation) (json.Marshaler, error) {
 }
 
 func (s *Server) send(r *http.Request, q *storequeue.Queue) (json.Marshaler, error) {
-	var body struct{ Content *string }
+	var body message.SendRequest
 	data, err := io.ReadAll(r.Body)
 	if err == nil {
-		err = json.Unmarshal(data, &body)
+		err = body.UnmarshalJSON(data)
 	}
 	_, cut := errors.AsType[*http.MaxBytesError](err)
 	switch {
-	case cut || body.Content != nil && len(*body.Content) > maxContent:
+	case cut || len(body.Content) > maxContent:
 		return nil, refusal(http.StatusBadRequest, fmt.Sprintf("content is longer than %d characters", maxContent))
-	case err != nil || body.Content == nil:
+	case err != nil || !json.Valid(data):
 		return nil, refusal(http.StatusBadRequest, `want a JSON object with a string "content"`)
-	case strings.TrimLeft(*body.Content, contentAlphabet) != "":
+	case strings.TrimLeft(string(body.Content), contentAlphabet) != "":
 		return nil, refusal(http.StatusBadRequest, "content has characters outside base64's")
 	}
 	now := time.Now()
-	id, err := q.Put(r.Context(), []byte(*body.Content))
+	id, err := q.Put(r.Context(), []byte(body.Content))
 	return &message.SendMessageOK{Result: "success", Message: message.NewMessage{
-		ID: message.MessageId(id), Content: message.MessageContent(*body.Content),
+		ID: message.MessageId(id), Content: body.Content,
 		CreatedAt: now.UnixMilli(), UpdatedAt: now.UnixMilli(), ExpiresAt: now.Add(s.Expiry).UnixMilli(),
 	}}, err
 }

@@ -29,18 +29,16 @@ const (
 
 // A Queue is a [subscriber.Queue] on SimpleMQ.
 type Queue struct {
-	name message.QueueName
-	url  string
-	http *http.Client
-	api  *message.Client
-	err  error // from New's arguments
+	name, apiKey, url string
+	http              *http.Client
+	err               error // from New's arguments
 }
 
 // An Option configures a Queue.
 type Option func(*Queue)
 
 // WithURL replaces [DefaultURL].
-func WithURL(url string) Option { return func(q *Queue) { q.url = url } }
+func WithURL(url string) Option { return func(q *Queue) { q.url = strings.TrimRight(url, "/") } }
 
 // WithHTTPClient replaces the queue's own client. Its transport should keep
 // about three idle connections for each message that is handled at a time.
@@ -48,15 +46,13 @@ func WithHTTPClient(c *http.Client) Option { return func(q *Queue) { q.http = c 
 
 // New returns a queue. A fault in the arguments is reported by its first call.
 func New(name, apiKey string, opts ...Option) *Queue {
-	q := &Queue{name: message.QueueName(name), url: DefaultURL, http: newHTTPClient()}
+	q := &Queue{name: name, apiKey: strings.TrimSpace(apiKey), url: DefaultURL, http: newHTTPClient()}
 	for _, opt := range opts {
 		opt(q)
 	}
-	api, err := message.NewClient(q.url, bearer(strings.TrimSpace(apiKey)), message.WithClient(strict{q.http}))
-	if err := errors.Join(err, CheckName(name)); err != nil {
+	if err := CheckName(name); err != nil {
 		q.err = fmt.Errorf("%w: %w", subscriber.ErrRefused, err)
 	}
-	q.api = api
 	return q
 }
 
@@ -70,7 +66,7 @@ func CheckName(name string) error {
 
 // Info implements [subscriber.Queue].
 func (q *Queue) Info() subscriber.QueueInfo {
-	return subscriber.QueueInfo{System: "simplemq", Name: string(q.name), MaxSize: maxEnvelope, Polled: true}
+	return subscriber.QueueInfo{System: "simplemq", Name: q.name, MaxSize: maxEnvelope, Polled: true}
 }
 
 // Send implements [subscriber.Queue]. Headers and body together may take about 192,000 bytes.
@@ -90,25 +86,22 @@ func (q *Queue) SendRaw(ctx context.Context, content []byte) error {
 	if len(content) > maxContent {
 		return tooLarge(len(content) / 4 * 3)
 	}
-	if q.err != nil {
-		return q.err
+	body, err := (&message.SendRequest{Content: message.MessageContent(content)}).MarshalJSON()
+	if err == nil {
+		err = q.call(ctx, http.MethodPost, "", body, new(message.SendMessageOK))
 	}
-	_, err := q.api.SendMessage(ctx, &message.SendRequest{Content: message.MessageContent(content)}, message.SendMessageParams{QueueName: q.name})
 	return meaning(err, subscriber.ErrUndeliverable, http.StatusBadRequest)
 }
 
 // Receive implements [subscriber.Queue].
 func (q *Queue) Receive(ctx context.Context, _ int) ([]*subscriber.Delivery, error) {
-	if q.err != nil {
-		return nil, q.err
-	}
+	var answer message.ReceiveMessageOK
 	asked := time.Now()
-	res, err := q.api.ReceiveMessage(ctx, message.ReceiveMessageParams{QueueName: q.name})
-	if err != nil {
+	if err := q.call(ctx, http.MethodGet, "", nil, &answer); err != nil {
 		return nil, meaning(err, subscriber.ErrRefused, http.StatusBadRequest, http.StatusNotFound)
 	}
 	var deliveries []*subscriber.Delivery
-	for _, m := range res.(*message.ReceiveMessageOK).Messages {
+	for _, m := range answer.Messages {
 		r := &receipt{queue: q, id: m.ID, asked: asked, acquired: m.AcquiredAt}
 		d := &subscriber.Delivery{Receipt: r, ID: string(m.ID), Created: time.UnixMilli(m.CreatedAt), Lease: r.left(m), Raw: []byte(m.Content)}
 		d.Headers, d.Body, d.Err = envelope.Decode(d.Raw)
@@ -119,9 +112,6 @@ func (q *Queue) Receive(ctx context.Context, _ int) ([]*subscriber.Delivery, err
 
 // Check implements [subscriber.Checker]. It tries the key on a message that cannot exist.
 func (q *Queue) Check(ctx context.Context) error {
-	if q.err != nil {
-		return q.err
-	}
 	_, err := (&receipt{queue: q, id: "00000000-0000-0000-0000-000000000000"}).Extend(ctx)
 	if errors.Is(err, subscriber.ErrLeaseLost) {
 		return nil
@@ -149,7 +139,7 @@ func (r *receipt) left(m message.Message) time.Duration {
 }
 
 func (r *receipt) Ack(ctx context.Context) error {
-	_, err := r.queue.api.DeleteMessage(ctx, message.DeleteMessageParams{QueueName: r.queue.name, MessageId: r.id})
+	err := r.queue.call(ctx, http.MethodDelete, r.id, nil, new(message.DeleteMessageOK))
 	if err = meaning(err, subscriber.ErrLeaseLost, http.StatusNotFound); errors.Is(err, subscriber.ErrLeaseLost) {
 		return nil // gone already
 	}
@@ -159,9 +149,9 @@ func (r *receipt) Ack(ctx context.Context) error {
 func (r *receipt) Release(context.Context, time.Duration) error { return nil }
 
 func (r *receipt) Extend(ctx context.Context) (time.Duration, error) {
-	res, err := r.queue.api.ExtendMessageTimeout(ctx, message.ExtendMessageTimeoutParams{QueueName: r.queue.name, MessageId: r.id})
-	if err != nil {
+	var answer message.ExtendMessageTimeoutOK
+	if err := r.queue.call(ctx, http.MethodPut, r.id, nil, &answer); err != nil {
 		return 0, meaning(err, subscriber.ErrLeaseLost, http.StatusNotFound)
 	}
-	return r.left(res.(*message.ExtendMessageTimeoutOK).Message), nil
+	return r.left(answer.Message), nil
 }

@@ -1,7 +1,9 @@
 package simplemq_test
 
 import (
+	"context"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
@@ -9,6 +11,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/sacloud/simplemq-api-go/apis/v1/message"
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/expect"
@@ -43,6 +47,34 @@ func TestTheServedQueueIsTheEmbeddedOne(t *testing.T) {
 	for _, way := range [][2]subscriber.Queue{{served, embedded}, {embedded, served}} {
 		expect.NoError(t, way[0].Send(t.Context(), m))
 		expect.Equal(t, "message", subscribertest.Next(t, way[1]), m)
+	}
+}
+
+type bearer string
+
+func (b bearer) ApiKeyAuth(context.Context, message.OperationName) (message.ApiKeyAuth, error) { //nolint:revive // the SDK's name
+	return message.ApiKeyAuth{Token: string(b)}, nil
+}
+
+// The generated client checks each answer against the OpenAPI document.
+func TestSakurasClientWorksAgainstTheServer(t *testing.T) {
+	url, _ := serve(t)
+	client, err := message.NewClient(url, bearer("key"))
+	expect.NoError(t, err)
+	ctx := t.Context()
+	sent, err := client.SendMessage(ctx, &message.SendRequest{Content: "aGk="}, message.SendMessageParams{QueueName: "requests"})
+	expect.NoError(t, err)
+	id := sent.(*message.SendMessageOK).Message.ID
+	received, err := client.ReceiveMessage(ctx, message.ReceiveMessageParams{QueueName: "requests"})
+	expect.NoError(t, err)
+	expect.Equal(t, "ID", received.(*message.ReceiveMessageOK).Messages[0].ID, id)
+	extended, err := client.ExtendMessageTimeout(ctx, message.ExtendMessageTimeoutParams{QueueName: "requests", MessageId: id})
+	expect.NoError(t, err)
+	expect.Equal(t, "content", extended.(*message.ExtendMessageTimeoutOK).Message.Content, "aGk=")
+	for _, want := range []string{"*message.DeleteMessageOK", "*message.DeleteMessageNotFound"} {
+		deleted, err := client.DeleteMessage(ctx, message.DeleteMessageParams{QueueName: "requests", MessageId: id})
+		expect.NoError(t, err)
+		expect.Equal(t, "answer", fmt.Sprintf("%T", deleted), want)
 	}
 }
 

@@ -1,12 +1,14 @@
 package simplemq
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"slices"
 	"time"
 
@@ -33,30 +35,42 @@ func newHTTPClient() *http.Client {
 	}
 }
 
-type bearer string
-
-func (b bearer) ApiKeyAuth(context.Context, message.OperationName) (message.ApiKeyAuth, error) { //nolint:revive // the generated client's name
-	return message.ApiKeyAuth{Token: string(b)}, nil
-}
-
-// strict makes every status but 200 an error. The generated client would return
-// those it knows as values, and fail to parse a gateway's pages.
-type strict struct{ client *http.Client }
-
-func (s strict) Do(req *http.Request) (*http.Response, error) {
-	res, err := s.client.Do(req)
-	if err != nil {
-		return nil, err
+// call makes one API call. It uses the SDK's codecs but not its client, which
+// matches each content against a regular expression at 7 ms a full message,
+// returns refusals as values, and cannot read a gateway's error page.
+func (q *Queue) call(ctx context.Context, method string, id message.MessageId, body []byte, answer json.Unmarshaler) error {
+	if q.err != nil {
+		return q.err
 	}
-	res.Body = http.MaxBytesReader(nil, res.Body, maxAnswer)
-	if res.StatusCode == http.StatusOK {
-		return res, nil
+	address := q.url + "/v1/queues/" + q.name + "/messages"
+	if id != "" {
+		address += "/" + url.PathEscape(string(id))
+	}
+	req, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
+	if err != nil {
+		return fmt.Errorf("%w: %w", subscriber.ErrRefused, err)
+	}
+	if req.Header.Set("Authorization", "Bearer "+q.apiKey); body != nil {
+		req.Header.Set("Content-Type", "application/json")
+	}
+	res, err := q.http.Do(req)
+	if err != nil {
+		return err
 	}
 	defer res.Body.Close()
-	var answer struct{ Message string }
-	body, _ := io.ReadAll(io.LimitReader(res.Body, 4096)) // the status says enough
-	_ = json.Unmarshal(body, &answer)
-	return nil, &statusError{res.StatusCode, answer.Message}
+	data, err := io.ReadAll(io.LimitReader(res.Body, maxAnswer))
+	if res.StatusCode != http.StatusOK {
+		var refusal message.Error
+		_ = refusal.UnmarshalJSON(data) // the status says enough
+		return &statusError{res.StatusCode, refusal.Message.Value}
+	}
+	if err == nil {
+		err = answer.UnmarshalJSON(data)
+	}
+	if err != nil {
+		return fmt.Errorf("read SimpleMQ's answer: %w", err)
+	}
+	return nil
 }
 
 type statusError struct {
@@ -85,12 +99,8 @@ func (e *statusError) Is(target error) bool {
 
 // meaning marks err with what some statuses mean for one operation.
 func meaning(err, means error, codes ...int) error {
-	status, ok := errors.AsType[*statusError](err)
-	switch {
-	case !ok:
-		return err
-	case slices.Contains(codes, status.code):
+	if status, ok := errors.AsType[*statusError](err); ok && slices.Contains(codes, status.code) {
 		return fmt.Errorf("%w: %w", means, status)
 	}
-	return status
+	return err
 }

@@ -21,6 +21,7 @@ type Store struct {
 	path     string
 	messages *store.Writer // shared by the queues, so that a response and an ack can share a commit
 	watchers wake.Watchers
+	polling  chan struct{}
 
 	// Each slot holds a connection, or nil until one is needed. Readers have
 	// their own so that a long listing never delays a commit.
@@ -31,7 +32,7 @@ type Store struct {
 
 // New returns the store in a file. The file, with mode 0600, and its directory are created on first use.
 func New(path string) *Store {
-	s := &Store{path: path, writer: slots(1), readers: slots(3)}
+	s := &Store{path: path, polling: make(chan struct{}, 1), writer: slots(1), readers: slots(3)}
 	s.messages = store.NewWriter(s)
 	s.closed, s.close = context.WithCancel(context.Background())
 	return s
@@ -75,26 +76,36 @@ func (s *Store) use(ctx context.Context, pool chan *conn, do func(*conn) error) 
 	return nil
 }
 
-// Watch implements [store.Store]. It sees other processes' writes within about 25 ms.
+// Watch implements [store.Store]. It sees another process's write within 10 ms
+// of a recent one, and within 100 ms otherwise.
 func (s *Store) Watch(ctx context.Context, ring func()) {
 	polled := make(chan struct{})
 	go func() {
 		defer close(polled)
-		var seen int64
-		for wake.Sleep(ctx, 25*time.Millisecond) {
-			// The writer's data version changes only with other connections' commits.
-			_ = s.use(ctx, s.writer, func(c *conn) error { // the caller's own polling reports errors
-				version, err := c.number(`PRAGMA data_version`, nil)
-				if err == nil && version != seen {
-					seen = version
-					ring()
-				}
-				return err
-			})
+		select { // one watcher polls for all
+		case s.polling <- struct{}{}:
+			s.poll(ctx)
+			<-s.polling
+		case <-ctx.Done():
 		}
 	}()
 	s.watchers.Watch(ctx, ring)
 	<-polled
+}
+
+func (s *Store) poll(ctx context.Context) {
+	var seen int64
+	for changed := time.Now(); wake.Sleep(ctx, min(max(time.Since(changed)/20, 10*time.Millisecond), 100*time.Millisecond)); {
+		// The writer's data version changes only with other connections' commits.
+		_ = s.use(ctx, s.writer, func(c *conn) error { // the watchers' own polling reports errors
+			version, err := c.number(`PRAGMA data_version`, nil)
+			if err == nil && version != seen {
+				seen, changed = version, time.Now()
+				s.watchers.Wake()
+			}
+			return err
+		})
+	}
 }
 
 // Close waits for calls in progress and closes the file.

@@ -39,7 +39,8 @@ func (o *Output) run() {
 	buf := buffers.Get().(*[32 << 10]byte)
 	defer buffers.Put(buf)
 	var err error
-	for n := 0; err == nil; {
+	for err == nil {
+		var n int
 		n, err = o.pipe.Read(buf[:])
 		o.write(buf[:n])
 	}

@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os/exec"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -148,10 +149,13 @@ func BenchmarkMessages(b *testing.B) {
 				{"190KB", backlog{messages: 500, size: 190_000, handler: function, width: 64}},
 				{"500-handlers", backlog{messages: 10_000, size: 1, handler: function, width: 64, handlers: 500}},
 				{"serial", backlog{messages: 2000, size: 1, handler: function, width: 1}},
+				{"serial-unanswered", backlog{messages: 5000, size: 1, handler: function, width: 1}},
 				{"command", backlog{messages: 2000, size: 1, handler: &subscriber.Exec{Command: []string{"cat"}}, width: 64}},
 			} {
 				b.Run(test.name, func(b *testing.B) {
-					test.requests, test.responses = closing(b, open(rand.Text())), closing(b, open(rand.Text()))
+					if test.requests = closing(b, open(rand.Text())); !strings.HasSuffix(test.name, "unanswered") {
+						test.responses = closing(b, open(rand.Text()))
+					}
 					test.fill(b, test.requests)
 					report(b, test.drain(b), "msg/s")
 				})
