@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/subscriber/subscriber/internal/expect"
 	"github.com/subscriber/subscriber/internal/testenv"
 	"github.com/subscriber/subscriber/store"
 	"github.com/subscriber/subscriber/subscribertest"
@@ -35,7 +36,7 @@ func run(tb testing.TB, s store.Store, prefix string, n int) {
 
 // statistic reads a counter of the records' table, once s has closed and the server has its counts.
 func statistic(t *testing.T, s store.Store, database, expression string) (n int) {
-	must(t, s.Close())
+	expect.NoError(t, s.Close())
 	subscribertest.Eventually(t, "the store's connections have ended", func() bool {
 		sql(t, database, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()", &n)
 		return n == 1
@@ -65,15 +66,15 @@ func TestPlansOutlastGrowth(t *testing.T) {
 		_, getErr := s.Get(t.Context(), id)
 		_, dueErr := s.Due(t.Context(), "")
 		_, claimErr := s.Claim(t.Context(), store.Claim{Queue: "q", Max: 1, Lease: time.Hour, Concurrency: 9, Interval: 1})
-		must(t, errors.Join(getErr, dueErr, claimErr))
+		expect.NoError(t, errors.Join(getErr, dueErr, claimErr))
 		for _, f := range []store.Filter{{State: "rare"}, {State: "s", Name: "rare"}, {State: "s", Parent: "rare"}, {State: "s", Name: "n", Parent: "rare"}} {
 			f.Kind, f.Limit = "run", 1
 			_, countErr := s.Count(t.Context(), f)
 			_, listErr := s.List(t.Context(), f)
-			must(t, errors.Join(countErr, listErr))
+			expect.NoError(t, errors.Join(countErr, listErr))
 		}
 		_, err := s.List(t.Context(), store.Filter{Kind: "run", State: "s", Parent: "p", Limit: 1})
-		must(t, err)
+		expect.NoError(t, err)
 	}
 	everything("before")
 	writes := make([]store.Write, store.MaxBatch)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/subscriber/subscriber/internal/expect"
 	"github.com/subscriber/subscriber/internal/testenv"
 	"github.com/subscriber/subscriber/postgres"
 	"github.com/subscriber/subscriber/store"
@@ -26,17 +27,10 @@ func open(tb testing.TB, database string) *postgres.Store {
 	return s
 }
 
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
-
 func write(tb testing.TB, s store.Store, writes ...store.Write) {
 	tb.Helper()
 	results, err := s.Write(tb.Context(), writes)
-	must(tb, errors.Join(err, errors.Join(results...)))
+	expect.NoError(tb, errors.Join(err, errors.Join(results...)))
 }
 
 func queued(id string) store.Write { return store.Write{Record: store.Record{ID: id, Queue: "q"}} }
@@ -45,14 +39,14 @@ func queued(id string) store.Write { return store.Write{Record: store.Record{ID:
 func sql(tb testing.TB, database, statement string, dest ...any) {
 	tb.Helper()
 	conn, err := pgx.Connect(tb.Context(), database)
-	must(tb, err)
+	expect.NoError(tb, err)
 	defer conn.Close(tb.Context())
 	if dest == nil {
 		_, err = conn.Exec(tb.Context(), statement)
 	} else {
 		err = conn.QueryRow(tb.Context(), statement).Scan(dest...)
 	}
-	must(tb, err)
+	expect.NoError(tb, err)
 }
 
 func TestStore(t *testing.T) {
@@ -69,7 +63,7 @@ func TestRefused(t *testing.T) {
 	write(t, open(t, newer), queued("r"))
 	sql(t, newer, "UPDATE subscriber_schema SET version = 2; CREATE ROLE guest LOGIN PASSWORD 'hunter2'")
 	u, err := url.Parse(newer)
-	must(t, err)
+	expect.NoError(t, err)
 	password, _ := u.User.Password()
 	as := func(user string) string { return "postgres://" + user + "@" + u.Host + u.Path }
 

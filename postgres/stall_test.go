@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/subscriber/subscriber/internal/expect"
 	"github.com/subscriber/subscriber/internal/testenv"
 	"github.com/subscriber/subscriber/store"
 )
@@ -17,11 +18,11 @@ import (
 // marker, the relay closes stalled and passes nothing more to the server.
 func stallAt(t *testing.T, database, marker string, stalled chan<- struct{}) string {
 	u, err := url.Parse(database)
-	must(t, err)
+	expect.NoError(t, err)
 	server, err := net.Dial("tcp", u.Host)
-	must(t, err)
+	expect.NoError(t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(func() { listener.Close(); server.Close() })
 	go func() {
 		client, err := listener.Accept()

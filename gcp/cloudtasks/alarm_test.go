@@ -13,12 +13,12 @@ import (
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/gcp"
 	"github.com/subscriber/subscriber/gcp/cloudtasks"
-	"github.com/subscriber/subscriber/gcp/internal/pushtest"
+	"github.com/subscriber/subscriber/internal/expect"
 )
 
 func (f fixture) alarm() *cloudtasks.Alarm {
 	a := cloudtasks.NewAlarm(f.config)
-	f.Cleanup(func() { pushtest.Must(f, a.Close()) })
+	f.Cleanup(func() { expect.NoError(f, a.Close()) })
 	return a
 }
 
@@ -39,7 +39,7 @@ func TestAlarmComesUntilTheWorkIsDone(t *testing.T) {
 		}
 		return nil
 	}))
-	pushtest.Must(t, a.Schedule(t.Context(), time.Until(due)))
+	expect.NoError(t, a.Schedule(t.Context(), time.Until(due)))
 	f.untilPending(0)
 	if calls.Load() != 3 {
 		t.Errorf("work was called %d times", calls.Load())
@@ -50,7 +50,7 @@ func TestNearAlarmsAreNeverShared(t *testing.T) {
 	f := setUp(t, token) // with no worker, every task stays pending
 	a := f.alarm()
 	for _, after := range []time.Duration{-time.Hour, 0, 0, 5 * time.Second, 5 * time.Second, 5 * time.Second} {
-		pushtest.Must(t, a.Schedule(t.Context(), after))
+		expect.NoError(t, a.Schedule(t.Context(), after))
 	}
 	if n := f.fake.Pending(); n != 6 {
 		t.Errorf("%d tasks", n)
@@ -63,7 +63,7 @@ func TestLaterAlarmsAreShared(t *testing.T) {
 	elsewhere.config.URL += "/other"
 	second := time.Now().Add(time.Hour).Truncate(time.Second)
 	for _, a := range []*cloudtasks.Alarm{f.alarm(), f.alarm(), elsewhere.alarm()} {
-		pushtest.Must(t, a.Schedule(t.Context(), time.Until(second.Add(-999*time.Millisecond))))
+		expect.NoError(t, a.Schedule(t.Context(), time.Until(second.Add(-999*time.Millisecond))))
 	}
 	if tasks := f.fake.Tasks(); len(tasks) != 2 || !tasks[0].GetScheduleTime().AsTime().Equal(second) {
 		t.Errorf("want a task for each URL at %v, got %v", second, tasks)
@@ -72,7 +72,7 @@ func TestLaterAlarmsAreShared(t *testing.T) {
 
 func TestFarAlarmComesEarlier(t *testing.T) {
 	f := setUp(t, token)
-	pushtest.Must(t, f.alarm().Schedule(t.Context(), math.MaxInt64))
+	expect.NoError(t, f.alarm().Schedule(t.Context(), math.MaxInt64))
 	if left := time.Until(f.fake.Tasks()[0].GetScheduleTime().AsTime()); left < 29*24*time.Hour {
 		t.Errorf("comes in %v", left)
 	}
@@ -92,6 +92,6 @@ func TestAlarmRefusals(t *testing.T) {
 		}
 	}
 	refused("/?token=wrong", http.StatusUnauthorized)
-	pushtest.Must(t, a.Close())
+	expect.NoError(t, a.Close())
 	refused("/?token="+token.Token, http.StatusInternalServerError)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/subscriber/subscriber/gcp"
 	"github.com/subscriber/subscriber/gcp/cloudtasks"
 	"github.com/subscriber/subscriber/gcp/internal/pushtest"
+	"github.com/subscriber/subscriber/internal/expect"
 	"github.com/subscriber/subscriber/internal/faketasks"
 	"github.com/subscriber/subscriber/subscribertest"
 )
@@ -46,7 +47,7 @@ func (f fixture) open() subscriber.Queue {
 	q := cloudtasks.New(f.config)
 	q.SetWait(100 * time.Millisecond)
 	f.workers.Add(q)
-	f.Cleanup(func() { pushtest.Must(f, q.Close()) })
+	f.Cleanup(func() { expect.NoError(f, q.Close()) })
 	return q
 }
 
@@ -58,7 +59,7 @@ func (f fixture) untilPending(n int) {
 // produce creates a task as another program would.
 func (f fixture) produce(headers map[string]string, body string) {
 	conn, err := grpc.NewClient(f.fake.Addr, grpc.WithTransportCredentials(insecure.NewCredentials()))
-	pushtest.Must(f, err)
+	expect.NoError(f, err)
 	defer conn.Close()
 	headers["Authorization"] = "Bearer " + token.Token
 	request := &cloudtaskspb.HttpRequest{Url: f.workers.URL, Headers: headers, Body: []byte(body)}
@@ -66,7 +67,7 @@ func (f fixture) produce(headers map[string]string, body string) {
 		Parent: f.config.Queue,
 		Task:   &cloudtaskspb.Task{MessageType: &cloudtaskspb.Task_HttpRequest{HttpRequest: request}},
 	})
-	pushtest.Must(f, err)
+	expect.NoError(f, err)
 }
 
 func TestQueue(t *testing.T) {
@@ -81,16 +82,16 @@ func TestReleaseSchedulesTheSameMessage(t *testing.T) {
 	f := setUp(t, token)
 	q := f.open()
 	want := subscriber.Message{Headers: map[string]string{"": "\xff", "Job": "a\r\nb", "x-subscriber-id": "mine"}, Body: []byte("body")}
-	pushtest.Must(t, q.Send(t.Context(), want))
+	expect.NoError(t, q.Send(t.Context(), want))
 	first := pushtest.Next(t, q)
 	first.Body[0] = '!'
-	pushtest.Must(t, first.Release(t.Context(), 0))
+	expect.NoError(t, first.Release(t.Context(), 0))
 
 	second := pushtest.Next(t, q)
 	if !cmp.Equal(second.Message, want) || second.ID != first.ID || second.Attempt != 2 || first.Created.IsZero() || !second.Created.Equal(first.Created) {
 		t.Errorf("%+v came again as %+v", first, second)
 	}
-	pushtest.Must(t, second.Release(t.Context(), 1000*24*time.Hour))
+	expect.NoError(t, second.Release(t.Context(), 1000*24*time.Hour))
 	f.untilPending(1)
 	task := f.fake.Tasks()[0]
 	if time.Until(task.GetScheduleTime().AsTime()) < 29*24*time.Hour || task.GetRetryConfig().GetMaxAttempts() != -1 {
@@ -107,12 +108,12 @@ func TestOtherProducers(t *testing.T) {
 			f.fake.Fail(fault)
 			want := subscriber.Message{Headers: map[string]string{"job": "x"}, Body: []byte(`{"body":"plain"}`)}
 			first := pushtest.Next(t, q)
-			pushtest.Must(t, first.Release(t.Context(), time.Millisecond))
+			expect.NoError(t, first.Release(t.Context(), time.Millisecond))
 			second := pushtest.Next(t, q)
 			if !cmp.Equal(first.Message, want) || !cmp.Equal(second.Message, want) || second.ID != first.ID || second.Attempt != 2 {
 				t.Errorf("received %+v, then %+v", first, second)
 			}
-			pushtest.Must(t, second.Ack(t.Context()))
+			expect.NoError(t, second.Ack(t.Context()))
 			f.untilPending(0)
 		})
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/subscriber/subscriber/gcp"
 	"github.com/subscriber/subscriber/gcp/internal/pushtest"
 	"github.com/subscriber/subscriber/gcp/pubsub"
+	"github.com/subscriber/subscriber/internal/expect"
 	"github.com/subscriber/subscriber/internal/testenv"
 	"github.com/subscriber/subscriber/subscribertest"
 )
@@ -35,10 +36,10 @@ type emulator struct {
 func TestEmulator(t *testing.T) {
 	t.Setenv("PUBSUB_EMULATOR_HOST", testenv.PubSub(t))
 	topics, err := api.NewTopicAdminClient(t.Context())
-	pushtest.Must(t, err)
+	expect.NoError(t, err)
 	defer topics.Close()
 	subscriptions, err := api.NewSubscriptionAdminClient(t.Context())
-	pushtest.Must(t, err)
+	expect.NoError(t, err)
 	defer subscriptions.Close()
 	e := emulator{topics, subscriptions}
 
@@ -55,23 +56,23 @@ func (e emulator) create(t *testing.T, ackDeadline time.Duration, endpoint strin
 	name := "q" + rand.Text()
 	c := pubsub.Config{Project: "p", Topic: name, Subscription: "projects/p/subscriptions/" + name, Logger: pushtest.Quiet}
 	topic, err := e.topics.CreateTopic(t.Context(), &pubsubpb.Topic{Name: "projects/p/topics/" + name})
-	pushtest.Must(t, err)
+	expect.NoError(t, err)
 	_, err = e.subscriptions.CreateSubscription(t.Context(), &pubsubpb.Subscription{
 		Name:               c.Subscription,
 		Topic:              topic.GetName(),
 		AckDeadlineSeconds: int32(ackDeadline.Seconds()),
 		PushConfig:         &pubsubpb.PushConfig{PushEndpoint: endpoint},
 	})
-	pushtest.Must(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(func() { // which ends its pushes
-		pushtest.Must(t, e.subscriptions.DeleteSubscription(context.Background(), &pubsubpb.DeleteSubscriptionRequest{Subscription: c.Subscription}))
+		expect.NoError(t, e.subscriptions.DeleteSubscription(context.Background(), &pubsubpb.DeleteSubscriptionRequest{Subscription: c.Subscription}))
 	})
 	return c
 }
 
 func open(t *testing.T, c pubsub.Config) *pubsub.Queue {
 	q := pubsub.New(c).Hurry(lease, 300*time.Millisecond)
-	t.Cleanup(func() { pushtest.Must(t, q.Close()) })
+	t.Cleanup(func() { expect.NoError(t, q.Close()) })
 	return q
 }
 
@@ -111,9 +112,9 @@ func anyMessage(t *testing.T, q subscriber.Queue) {
 		"many":    {Headers: many(150)},
 		"largest": {Body: make([]byte, q.Info().MaxSize-200)},
 	} {
-		pushtest.Must(t, q.Send(t.Context(), m))
+		expect.NoError(t, q.Send(t.Context(), m))
 		d := pushtest.Next(t, q)
-		pushtest.Must(t, d.Ack(t.Context()))
+		expect.NoError(t, d.Ack(t.Context()))
 		if diff := cmp.Diff(m.Headers, d.Headers, cmpopts.EquateEmpty()); diff != "" || string(d.Body) != string(m.Body) {
 			t.Errorf("%s: body %.50q, error %v, headers:\n%s", name, d.Body, d.Err, diff)
 		}
@@ -131,9 +132,9 @@ func (e emulator) otherPrograms(t *testing.T) {
 		attributes int
 		plain      bool
 	}{{many(100), 100, true}, {many(101), 100, false}, {misfits, 2, false}} {
-		pushtest.Must(t, q.Send(t.Context(), subscriber.Message{Headers: test.headers, Body: []byte("body")}))
+		expect.NoError(t, q.Send(t.Context(), subscriber.Message{Headers: test.headers, Body: []byte("body")}))
 		response, err := e.subscriptions.Pull(t.Context(), &pubsubpb.PullRequest{Subscription: c.Subscription, MaxMessages: 1})
-		pushtest.Must(t, err)
+		expect.NoError(t, err)
 		m := response.GetReceivedMessages()[0].GetMessage()
 		if len(m.GetAttributes()) != test.attributes || (string(m.GetData()) == "body") != test.plain {
 			t.Errorf("%d headers were published as %d attributes and %.50q", len(test.headers), len(m.GetAttributes()), m.GetData())
@@ -143,7 +144,7 @@ func (e emulator) otherPrograms(t *testing.T) {
 	publish := func(key, value string) *subscriber.Delivery {
 		m := &pubsubpb.PubsubMessage{Data: []byte("data"), Attributes: map[string]string{key: value}}
 		_, err := e.topics.Publish(t.Context(), &pubsubpb.PublishRequest{Topic: "projects/p/topics/" + c.Topic, Messages: []*pubsubpb.PubsubMessage{m}})
-		pushtest.Must(t, err)
+		expect.NoError(t, err)
 		return pushtest.Next(t, q)
 	}
 	if d := publish("job", "x"); d.Err != nil || string(d.Body) != "data" || d.Headers["job"] != "x" {
@@ -158,13 +159,13 @@ func (e emulator) otherPrograms(t *testing.T) {
 func (e emulator) unclaimedPull(t *testing.T) {
 	c := e.create(t, 10*time.Minute, "")
 	gone := open(t, c)
-	pushtest.Must(t, gone.Check(t.Context()))
+	expect.NoError(t, gone.Check(t.Context()))
 	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
 	defer cancel()
 	if got, err := gone.Receive(ctx, 1); len(got) > 0 || err != nil {
 		t.Fatalf("received %v, %v", got, err)
 	}
-	pushtest.Must(t, gone.Send(t.Context(), subscriber.Message{Body: []byte("late")}))
+	expect.NoError(t, gone.Send(t.Context(), subscriber.Message{Body: []byte("late")}))
 	if d := pushtest.Next(t, open(t, c)); string(d.Body) != "late" {
 		t.Errorf("received %q", d.Body)
 	}

@@ -83,7 +83,7 @@ func (e *evaluation) load(kind importKind, path string) (*imported, error) {
 		return nil, err
 	}
 	if kind != asBytes {
-		data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
+		data = []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)))
 	}
 	if kind != asCode {
 		e.imports[key] = &imported{contents: gojsonnet.MakeContentsRaw(data)}

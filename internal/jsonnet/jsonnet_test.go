@@ -173,7 +173,7 @@ func TestFilesAsEditorsSaveThem(t *testing.T) {
 		}
 		return s
 	}
-	for _, saved := range []string{clean, crlf, "\ufeff" + clean, "\ufeff" + crlf, utf16(unicode.LittleEndian), utf16(unicode.BigEndian)} {
+	for _, saved := range []string{clean, crlf, strings.ReplaceAll(clean, "\n", "\r"), "\ufeff" + clean, "\ufeff" + crlf, utf16(unicode.LittleEndian), utf16(unicode.BigEndian)} {
 		inDir(t, map[string]string{"lib": saved})
 		check(t, []example{
 			{source: saved, want: value},

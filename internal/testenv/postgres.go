@@ -21,7 +21,7 @@ type PostgresServer struct {
 	bin, dir, password string
 	port               int
 	account            *syscall.SysProcAttr
-	exited             chan struct{} // nil while stopped
+	running            *server // nil while stopped
 }
 
 // Postgres starts a server that lasts until the test ends.
@@ -77,45 +77,17 @@ func (s *PostgresServer) run(tb testing.TB, program string, args ...string) {
 // Start starts a stopped server on the same port and data, and waits until it answers.
 func (s *PostgresServer) Start(tb testing.TB) {
 	tb.Helper()
-	log, err := os.Create(filepath.Join(s.dir, "log"))
-	if err != nil {
-		tb.Fatal(err)
-	}
-	defer log.Close()
 	cmd := s.command("postgres", "-h", "127.0.0.1", "-p", strconv.Itoa(s.port), "-c", "unix_socket_directories=")
-	cmd.Stderr = log
-	if err := cmd.Start(); err != nil {
-		tb.Fatal(err)
-	}
-	exited := make(chan struct{})
-	go func() {
-		_ = cmd.Wait() // the log has the cause
-		close(exited)
-	}()
-	s.exited = exited
-	for timeout := time.After(2 * time.Minute); ; {
-		if err = s.exec("SELECT"); err == nil {
-			return
-		}
-		select {
-		case <-time.After(20 * time.Millisecond):
-			continue
-		case <-exited:
-			s.exited = nil
-		case <-timeout:
-		}
-		out, _ := os.ReadFile(log.Name())
-		tb.Fatalf("PostgreSQL did not start: %v\n%s", err, out)
-	}
+	s.running = launch(tb, cmd, func() error { return s.exec("SELECT") })
 }
 
 // Stop ends the server in immediate mode, as a crash would.
 func (s *PostgresServer) Stop(tb testing.TB) {
 	tb.Helper()
-	if s.exited != nil {
+	if s.running != nil {
 		s.run(tb, "pg_ctl", "stop", "--mode=immediate", "--no-wait")
-		<-s.exited
-		s.exited = nil
+		<-s.running.exited
+		s.running = nil
 	}
 }
 

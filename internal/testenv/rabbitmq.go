@@ -2,7 +2,6 @@ package testenv
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -35,7 +34,7 @@ type RabbitMQServer struct {
 	dir  string
 	env  []string
 	port int
-	node *rabbitProcess
+	node *server
 }
 
 // RabbitMQ starts a node from Debian's rabbitmq-server, and ends it with the test.
@@ -69,7 +68,7 @@ func RabbitMQ(tb testing.TB) *RabbitMQServer {
 		"RUNNING_UNDER_SYSTEMD=true", // the script becomes the node, so that signals reach it
 	}
 	// Left to itself, the node would start epmd as a daemon that outlives it.
-	epmd := s.spawn(tb, epmdPort, "epmd")
+	epmd := launch(tb, s.command("epmd"), listening(epmdPort))
 	tb.Cleanup(func() {
 		s.node.kill()
 		epmd.kill()
@@ -82,7 +81,7 @@ func RabbitMQ(tb testing.TB) *RabbitMQServer {
 func (s *RabbitMQServer) Start(tb testing.TB) {
 	tb.Helper()
 	if s.node == nil {
-		s.node = s.spawn(tb, s.port, rabbitScripts+"rabbitmq-server")
+		s.node = launch(tb, s.command(rabbitScripts+"rabbitmq-server"), listening(s.port))
 	}
 }
 
@@ -113,7 +112,7 @@ func (s *RabbitMQServer) Ctl(tb testing.TB, args ...string) {
 
 func (s *RabbitMQServer) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
-	cmd.Dir, cmd.Env, cmd.SysProcAttr = s.dir, s.env, rabbitProcAttr()
+	cmd.Dir, cmd.Env, cmd.SysProcAttr = s.dir, s.env, dieWithTest()
 	return cmd
 }
 
@@ -124,49 +123,4 @@ func (s *RabbitMQServer) write(tb testing.TB, name string, content []byte) strin
 		tb.Fatal(err)
 	}
 	return path
-}
-
-type rabbitProcess struct {
-	cmd    *exec.Cmd
-	exited chan struct{}
-}
-
-// spawn starts a program and waits until it listens on port.
-func (s *RabbitMQServer) spawn(tb testing.TB, port int, program string) *rabbitProcess {
-	tb.Helper()
-	log, err := os.CreateTemp(s.dir, "*.log")
-	if err != nil {
-		tb.Fatal(err)
-	}
-	defer log.Close()
-	p := &rabbitProcess{cmd: s.command(program), exited: make(chan struct{})}
-	p.cmd.Stdout, p.cmd.Stderr = log, log
-	if err := p.cmd.Start(); err != nil {
-		tb.Fatal(err)
-	}
-	go func() {
-		_ = p.cmd.Wait()
-		close(p.exited)
-	}()
-	overdue := time.AfterFunc(3*time.Minute, p.kill)
-	defer overdue.Stop()
-	for {
-		if conn, err := net.Dial("tcp", "127.0.0.1:"+strconv.Itoa(port)); err == nil {
-			_ = conn.Close()
-			return p
-		}
-		select {
-		case <-p.exited:
-			out, _ := os.ReadFile(log.Name())
-			tb.Fatalf("%s did not start: %v\n%s", program, p.cmd.ProcessState, out)
-		case <-time.After(50 * time.Millisecond):
-		}
-	}
-}
-
-func (p *rabbitProcess) kill() {
-	if p != nil {
-		_ = p.cmd.Process.Kill()
-		<-p.exited
-	}
 }

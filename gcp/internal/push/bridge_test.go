@@ -14,6 +14,7 @@ import (
 	"github.com/subscriber/subscriber/gcp"
 	"github.com/subscriber/subscriber/gcp/internal/push"
 	"github.com/subscriber/subscriber/gcp/internal/pushtest"
+	"github.com/subscriber/subscriber/internal/expect"
 )
 
 func newBridge(t *testing.T) *push.Bridge {
@@ -57,14 +58,14 @@ func TestBridge(t *testing.T) {
 			if len(code) > 0 {
 				t.Fatal("answered before the ack")
 			}
-			pushtest.Must(t, d.Ack(t.Context()))
-			pushtest.Must(t, d.Ack(t.Context()))
+			expect.NoError(t, d.Ack(t.Context()))
+			expect.NoError(t, d.Ack(t.Context()))
 			answered(t, code, http.StatusNoContent, 0)
-			pushtest.Must(t, d.Lost.Err())
+			expect.NoError(t, d.Lost.Err())
 		},
 		"release delays the refusal": func(t *testing.T, b *push.Bridge) {
 			code := post(t.Context(), b, "a")
-			pushtest.Must(t, pushtest.Next(t, b).Release(t.Context(), time.Minute))
+			expect.NoError(t, pushtest.Next(t, b).Release(t.Context(), time.Minute))
 			answered(t, code, http.StatusConflict, time.Minute)
 		},
 		"lost with its request": func(t *testing.T, b *push.Bridge) {

@@ -65,11 +65,3 @@ func Next(tb testing.TB, q interface {
 	}
 	return got[0]
 }
-
-// Must ends the test on an error.
-func Must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
