@@ -73,11 +73,11 @@ func (d *dispatcher) await(limit time.Duration, abort <-chan struct{}) bool {
 
 // giveBack releases every message that has not started, once no more can arrive.
 func (d *dispatcher) giveBack() {
-	unstarted := d.line
-	d.line = nil
+	var unstarted []*job
 	for _, r := range d.active {
 		unstarted, r.waiting = append(unstarted, r.waiting...), nil
 	}
+	unstarted, d.line = append(unstarted, d.line...), nil
 	for _, j := range unstarted {
 		j.route.load--
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"os/exec"
+	"strconv"
 	"testing"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/subscriber/subscriber/internal/expect"
 	"github.com/subscriber/subscriber/internal/testmq"
 	"github.com/subscriber/subscriber/store"
+	"github.com/subscriber/subscriber/subscribertest"
 )
 
 func TestRunFailsAtTheStart(t *testing.T) {
@@ -61,6 +63,26 @@ func TestStopDrainsRunningWorkAndStartsNoMore(t *testing.T) {
 		time.AfterFunc(time.Second, func() { expect.Fails(r, s.Ready(context.Background()), "draining") })
 		stop()
 		expect.Equal(r, "runs, responses and requests", []int{len(r.ran()), r.mq.Len("responses"), r.mq.Len("requests")}, []int{2, 2, 8})
+	})
+}
+
+func TestOrderSurvivesARestartOnTheEmbeddedQueue(t *testing.T) {
+	bubble(t, func(r *rig) {
+		requests := subscribertest.NewQueue("requests")
+		defer requests.Close()
+		var want []string
+		for i := range 20 {
+			want = append(want, strconv.Itoa(i))
+			expect.NoError(r, requests.Send(r.Context(), message{Body: []byte(want[i])}))
+		}
+		for range 7 {
+			s := subscriber.New(requests, quiet)
+			s.Handle("serial", nil, r.echo(time.Second, nil))
+			stop := start(r, s)
+			time.Sleep(2500 * time.Millisecond)
+			stop()
+		}
+		expect.Equal(r, "order", r.ran(), want)
 	})
 }
 

@@ -22,6 +22,9 @@ import (
 	"github.com/subscriber/subscriber/simplemq"
 )
 
+// A connect makes a new queue.
+type connect func(name string) subscriber.Queue
+
 // A backlog is messages for the last of some handlers.
 type backlog struct {
 	requests, responses subscriber.Queue
@@ -118,26 +121,28 @@ func BenchmarkDeepQueue(b *testing.B) {
 	report(b, 100*deep/usual, "%-of-usual")
 }
 
-// BenchmarkMessages answers a backlog on each queue that runs here without an emulator.
+// BenchmarkMessages answers a backlog on each queue. Stand-ins for a cloud service get a tenth of it.
 func BenchmarkMessages(b *testing.B) {
-	type connect func(name string) subscriber.Queue
 	for _, system := range []struct {
 		name  string
+		share int
 		start func(*testing.B) connect
 	}{
-		{"sqlite", func(b *testing.B) connect {
+		{"sqlite", 1, func(b *testing.B) connect {
 			db := embedded(b)
 			return func(name string) subscriber.Queue { return db.Queue(name) }
 		}},
-		{"served", func(b *testing.B) connect {
+		{"served", 1, func(b *testing.B) connect {
 			server := httptest.NewServer(&simplemq.Server{Store: embedded(b), APIKey: "key"})
 			b.Cleanup(server.Close)
 			return func(name string) subscriber.Queue { return simplemq.New(name, "key", simplemq.WithURL(server.URL)) }
 		}},
-		{"rabbitmq", func(b *testing.B) connect {
+		{"rabbitmq", 1, func(b *testing.B) connect {
 			url := testenv.RabbitMQ(b).URL
 			return func(name string) subscriber.Queue { return rabbitmq.New(url, name) }
 		}},
+		{"pubsub", 10, emulatedPubSub},
+		{"cloudtasks", 10, fakeCloudTasks},
 	} {
 		b.Run(system.name, func(b *testing.B) {
 			open, function := system.start(b), subscriber.HandlerFunc(echo)
@@ -154,8 +159,9 @@ func BenchmarkMessages(b *testing.B) {
 			} {
 				b.Run(test.name, func(b *testing.B) {
 					if test.requests = closing(b, open(rand.Text())); !strings.HasSuffix(test.name, "unanswered") {
-						test.responses = closing(b, open(rand.Text()))
+						test.responses = closing(b, open("responses-"+rand.Text()))
 					}
+					test.messages /= system.share
 					test.fill(b, test.requests)
 					report(b, test.drain(b), "msg/s")
 				})

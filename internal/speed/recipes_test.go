@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/gcp/firestore"
 	"github.com/subscriber/subscriber/internal/expect"
 	"github.com/subscriber/subscriber/internal/testenv"
 	"github.com/subscriber/subscriber/postgres"
@@ -131,6 +132,13 @@ func BenchmarkRuns(b *testing.B) {
 			}), "steps/s")
 		})
 	})
+}
+
+func BenchmarkEmulatedFirestore(b *testing.B) {
+	b.Setenv("FIRESTORE_EMULATOR_HOST", testenv.Firestore(b))
+	e := engine(b, closing(b, firestore.New("test-project")))
+	report(b, 2*finish(b, e, 500, fromGo(b, e, "2", "{}")), "steps/s")
+	report(b, fanOut(b, e, 1000), "s/1000-children")
 }
 
 // BenchmarkMillionRuns fills a store with the largest fan-out, and then uses it.
