@@ -81,6 +81,7 @@ func (rt *Runtime) bury(ctx context.Context, letter DeadLetter) error {
 	if !kept && rt.writer != nil && !errors.Is(stored, ErrTooLarge) {
 		return stored
 	}
+	rt.NoteDead(ctx, letter)
 	return rt.publishDead(ctx, letter, kept)
 }
 
@@ -101,17 +102,21 @@ func (rt *Runtime) storeLetter(ctx context.Context, l DeadLetter) error {
 	}
 }
 
-// PublishDead logs and counts a dead letter that is safe in a store, and sends
-// it to the dead-letter queue if there is one, trying until ctx ends. There it
-// has its own headers and body, and x-dead-id, -reason, -cause, -handler and
-// -queue. One that is too large for the queue has only those five headers.
+// NoteDead logs and counts a new dead letter.
+func (rt *Runtime) NoteDead(ctx context.Context, l DeadLetter) {
+	rt.Log.WarnContext(ctx, "dead letter", "id", l.ID, "reason", l.Reason, "handler", l.Handler, "messageId", l.MessageID, "cause", l.Cause)
+	rt.metrics.deadLetters.Add(ctx, 1, metric.WithAttributes(attribute.String("reason", string(l.Reason)), attribute.String("handler", l.Handler)))
+}
+
+// PublishDead sends a dead letter that is safe in a store to the dead-letter
+// queue, if there is one, trying until ctx ends. There it has its own headers
+// and body, and x-dead-id, -reason, -cause, -handler and -queue. One that is
+// too large for the queue has only those five headers.
 func (rt *Runtime) PublishDead(ctx context.Context, l DeadLetter) error {
 	return rt.publishDead(ctx, l, true)
 }
 
 func (rt *Runtime) publishDead(ctx context.Context, l DeadLetter, kept bool) error {
-	rt.Log.WarnContext(ctx, "dead letter", "id", l.ID, "reason", l.Reason, "handler", l.Handler, "messageId", l.MessageID, "cause", l.Cause)
-	rt.metrics.deadLetters.Add(ctx, 1, metric.WithAttributes(attribute.String("reason", string(l.Reason)), attribute.String("handler", l.Handler)))
 	if rt.deadLetters == nil {
 		return nil
 	}

@@ -162,7 +162,7 @@ func (e *Exec) runOnce(ctx context.Context, req *Request) (Message, error) {
 	case spool.Size > spool.Limit:
 		return Message{}, outputTooLarge(spool.Limit, tail)
 	}
-	body, err := spool.Bytes()
+	body, err := spool.Bytes(req.Admit)
 	return Message{Body: body}, err
 }
 

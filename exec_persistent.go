@@ -33,9 +33,9 @@ type worker struct {
 	lines  chan line // closed at the end of the output
 }
 
+// A line's reader discards its spool.
 type line struct {
-	text []byte
-	err  error
+	*proc.Spool
 	more bool // other output came with it
 }
 
@@ -81,7 +81,10 @@ func (e *Exec) worker(ctx context.Context, req *Request) (*worker, error) {
 	w, deaths := e.pool.take()
 	for ; w != nil; w, deaths = e.pool.take() {
 		select {
-		case <-w.lines: // it has ended, or spoken out of turn
+		case l, spoke := <-w.lines: // it has ended, or spoken out of turn
+			if spoke {
+				l.Discard()
+			}
 			loggerOf(req).WarnContext(ctx, "replacing a persistent command that exited or printed while idle")
 			w.stop(0)
 		default:
@@ -124,26 +127,16 @@ func (w *worker) read() {
 		if _, err := r.Peek(1); err != nil {
 			return
 		}
-		l := w.readLine(r)
-		if w.lines <- l; l.err != nil {
+		spool := &proc.Spool{Limit: int(w.limit.Load())}
+		for err := bufio.ErrBufferFull; errors.Is(err, bufio.ErrBufferFull) && spool.Size <= spool.Limit; {
+			var part []byte
+			part, err = r.ReadSlice('\n')
+			_, _ = spool.Write(part)
+		}
+		if w.lines <- (line{spool, r.Buffered() > 0}); spool.Size > spool.Limit {
 			return
 		}
 	}
-}
-
-func (w *worker) readLine(r *bufio.Reader) (l line) {
-	spool := proc.Spool{Limit: int(w.limit.Load())}
-	defer spool.Discard()
-	for err := bufio.ErrBufferFull; errors.Is(err, bufio.ErrBufferFull); {
-		var part []byte
-		part, err = r.ReadSlice('\n')
-		if _, _ = spool.Write(part); spool.Size > spool.Limit {
-			return line{err: ErrTooLarge}
-		}
-	}
-	l.text, l.err = spool.Bytes()
-	l.more = r.Buffered() > 0
-	return l
 }
 
 // ask passes one message. A worker that is not healthy afterwards has been stopped.
@@ -170,18 +163,27 @@ func (w *worker) ask(ctx context.Context, req *Request, request []byte) (_ Messa
 	case <-ctx.Done():
 		return Message{}, false, &ExitError{Code: -1, Stderr: w.stop(0), Cause: context.Cause(ctx)}
 	}
-	switch {
-	case !answered:
+	if !answered {
 		stderr := w.stop(time.Second)
 		exit := exitError(w.State, stderr)
 		exit.Cause = fmt.Errorf("the persistent command exited without an answer (%v)", w.State)
 		return Message{}, false, exit
-	case errors.Is(l.err, ErrTooLarge):
+	}
+	defer l.Discard()
+	if l.Size > l.Limit {
 		return Message{}, false, outputTooLarge(limit, w.stop(0))
 	}
-	result, failure, err := parseAnswer(l, req.ID)
+	printed, err := l.Bytes(req.Admit)
 	if err != nil {
-		cause := fmt.Errorf("the persistent command broke the protocol: %w; it printed %q", err, text.Shorten(string(l.text), 200))
+		w.stop(0)
+		return Message{}, false, err
+	}
+	result, failure, err := parseAnswer(printed, req.ID)
+	if err == nil && l.more {
+		err = errors.New("more than one line for a message")
+	}
+	if err != nil {
+		cause := fmt.Errorf("the persistent command broke the protocol: %w; it printed %q", err, text.Shorten(string(printed[:min(len(printed), 4096)]), 200))
 		return Message{}, false, &ExitError{Code: -1, Stderr: w.stop(0), Cause: cause}
 	}
 	select {
@@ -193,7 +195,7 @@ func (w *worker) ask(ctx context.Context, req *Request, request []byte) (_ Messa
 	}
 }
 
-func parseAnswer(l line, id string) (result Message, failure, err error) {
+func parseAnswer(printed []byte, id string) (result Message, failure, err error) {
 	var answer struct {
 		ID       *string
 		Headers  map[string]string
@@ -202,11 +204,9 @@ func parseAnswer(l line, id string) (result Message, failure, err error) {
 		Error    *string
 		ExitCode int `json:"exit_code"`
 	}
-	switch err := cmp.Or(l.err, json.Unmarshal(l.text, &answer)); {
+	switch err := json.Unmarshal(printed, &answer); {
 	case err != nil:
 		return result, nil, fmt.Errorf("want a JSON object on one line: %w", err)
-	case l.more:
-		return result, nil, errors.New("more than one line for a message")
 	case answer.ID != nil && *answer.ID != id:
 		return result, nil, errors.New("the id is another message's")
 	case answer.Error != nil:
@@ -232,7 +232,8 @@ func (w *worker) stop(patience time.Duration) string {
 	w.Stop()
 	_ = w.Stdout.Close()
 	go func() {
-		for range w.lines { // lets read return
+		for l := range w.lines { // lets read return
+			l.Discard()
 		}
 	}()
 	proc.Finish(w.copied)

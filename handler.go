@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"log/slog"
 )
 
@@ -41,6 +42,9 @@ type Request struct {
 	NoReply bool
 	// MaxOutput is a size above which the result's body is of no use. 0 means 16 MiB.
 	MaxOutput int
+	// Admit, if not nil, is shown a command's output before more than 1 MiB of it
+	// is read into memory. It may wait, and its error is the attempt's.
+	Admit func(output io.Reader) error
 	// Env has more variables for a command.
 	Env map[string]string
 }

@@ -214,7 +214,11 @@ func (j *job) execute(ctx context.Context) (Message, error) {
 	} else {
 		cause = cmp.Or(d.rt.Cause(err), "failed")
 		d.rt.metrics.errors.Add(ctx, 1, r.label)
-		j.log.ErrorContext(ctx, "handler failed", "attempt", j.attempt, "error", cause)
+		if errors.Is(err, errRetry) {
+			j.log.InfoContext(ctx, "handler asked for a retry", "attempt", j.attempt, "cause", cause)
+		} else {
+			j.log.ErrorContext(ctx, "handler failed", "attempt", j.attempt, "error", cause)
+		}
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -61,6 +61,11 @@ func NewRuntime(opts ...Option) *Runtime {
 	return rt
 }
 
+// Queues describes the response and dead-letter queues. One that is absent has no Name.
+func (rt *Runtime) Queues() (responses, deadLetters QueueInfo) {
+	return cmp.Or(rt.responses, new(link)).info, cmp.Or(rt.deadLetters, new(link)).info
+}
+
 // Cause returns the text of an error as it may be stored and shown: masked, and about 4 KB at most.
 func (rt *Runtime) Cause(err error) string {
 	return text.Shorten(rt.masker.Text(err.Error()), maxCause)

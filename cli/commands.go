@@ -61,7 +61,7 @@ var commands = []command{
 	},
 	{
 		name: "dead purge", operands: "[ID...]", most: -1, run: (*invocation).deadPurge, flags: append([]string{"all"}, deadFilterFlags...),
-		summary:  "Remove dead letters for good",
+		summary:  "Remove dead letters for good; a dead child's parent goes on without it",
 		examples: []string{"dead purge -c config.jsonnet --reason unmatched", "dead purge -c config.jsonnet --all"},
 	},
 	{

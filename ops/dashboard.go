@@ -22,7 +22,7 @@ import (
 	"github.com/subscriber/subscriber/recipe"
 )
 
-const pageSize = 50
+const pageSize, pageScan = 50, 5000
 
 //go:embed ui
 var files embed.FS
@@ -162,17 +162,27 @@ func collect[T any](values iter.Seq2[T, error]) (all []T, _ error) {
 	return all, nil
 }
 
-// paginate returns a page of values, and links the next one if there are more.
-func paginate[T any](p *page, values iter.Seq2[T, error], key func(T) (time.Time, string)) ([]T, error) {
-	all, err := collect(seq.Take(values, pageSize+1))
-	if len(all) <= pageSize {
-		return all, err
+// paginate returns a page of the values that match, and links the next one if
+// there may be more. It looks at only so many, so that a rare match is no slow page.
+func paginate[T any](p *page, values iter.Seq2[T, error], matches func(T) bool, key func(T) (time.Time, string)) (all []T, _ error) {
+	var last T
+	seen := 0
+	for value, err := range values {
+		if err != nil {
+			return nil, err
+		}
+		if len(all) == pageSize || seen == pageScan {
+			created, id := key(last)
+			next := maps.Clone(p.Query)
+			next.Set("before", fmt.Sprint(created.UnixNano(), ":", id))
+			p.Next = "?" + next.Encode()
+			break
+		}
+		if last, seen = value, seen+1; matches(value) {
+			all = append(all, value)
+		}
 	}
-	created, id := key(all[pageSize-1])
-	next := maps.Clone(p.Query)
-	next.Set("before", fmt.Sprint(created.UnixNano(), ":", id))
-	p.Next = "?" + next.Encode()
-	return all[:pageSize], nil
+	return all, nil
 }
 
 func cursor(query url.Values) (created time.Time, id string, ok bool) {
@@ -187,7 +197,8 @@ func (d *dashboard) runs(r *http.Request, p *page) (err error) {
 		f.Before = &recipe.Status{ID: id, Created: created}
 	}
 	p.Recipes = d.Engine.Recipes()
-	p.Runs, err = paginate(p, d.Engine.List(r.Context(), f), func(s recipe.Status) (time.Time, string) { return s.Created, s.ID })
+	p.Runs, err = paginate(p, d.Engine.List(r.Context(), f), func(recipe.Status) bool { return true },
+		func(s recipe.Status) (time.Time, string) { return s.Created, s.ID })
 	return err
 }
 
@@ -218,7 +229,8 @@ func (d *dashboard) deadLetters(r *http.Request, p *page) (err error) {
 	if created, id, ok := cursor(p.Query); ok {
 		f.Before = &deadlist.Entry{ID: id, Created: created}
 	}
-	p.Dead, err = paginate(p, d.dead.All(r.Context(), f), func(e deadlist.Entry) (time.Time, string) { return e.Created, e.ID })
+	candidates := d.dead.All(r.Context(), deadlist.Filter{Handler: f.Handler, Before: f.Before})
+	p.Dead, err = paginate(p, candidates, f.Matches, func(e deadlist.Entry) (time.Time, string) { return e.Created, e.ID })
 	return err
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/store"
 )
 
 // grace is how long a run waits for a worker that knows its recipe and step.
@@ -16,12 +17,15 @@ const grace = 24 * time.Hour
 // advance does whatever the claimed run is due for. It is the flowchart.
 func (w *worker) advance() {
 	r := w.run
-	if w.recipe != nil {
-		r.replan(w.recipe)
+	newer := ""
+	if w.recipe != nil && !r.state().Ended() {
+		newer = r.replan(w.recipe, w.born)
 	}
 	switch {
 	case r.state().Ended():
 		w.conclude()
+	case newer != "":
+		w.unknown(fmt.Sprintf("step %q of recipe %q", newer, r.Name))
 	case r.Fanout != nil:
 		w.fanOut()
 	default:
@@ -39,7 +43,14 @@ func (w *worker) step() bool {
 		return false
 	}
 	r.Unknown = time.Time{}
+	var invalid error
+	if r.Cursor == 0 && r.Handler == "" {
+		invalid = w.recipe.validate(r)
+	}
 	switch {
+	case invalid != nil:
+		w.die(subscriber.ReasonRejected, invalid)
+		return false
 	case r.Queue != lanePrefix+spec.queue: // a deploy has moved the step
 		r.Queue = lanePrefix + spec.queue
 		w.giveBack(0)
@@ -53,6 +64,7 @@ func (w *worker) step() bool {
 		return false
 	}
 
+	defer w.dropLarge()
 	out, err := w.attempt(spec)
 	switch {
 	case err == nil && out.fanout != nil:
@@ -79,15 +91,10 @@ func (w *worker) step() bool {
 // attempt calls a step, and on success appends its data.
 func (w *worker) attempt(spec *StepSpec) (output, error) {
 	r := w.run
-	a := &attempt{run: r, request: &subscriber.Request{ID: r.id(), Queue: spec.queue, Attempt: r.Attempts, Log: w.log.With("step", spec.name)}}
+	a := &attempt{run: r, admit: w.admit, request: &subscriber.Request{ID: r.id(), Queue: spec.queue, Attempt: r.Attempts, Log: w.log.With("step", spec.name)}}
 	ctx, end := w.startStep(w.ctx, r, spec)
 	start := time.Now()
 	_, err := w.rt.Call(ctx, spec.name, subscriber.HandlerFunc(func(ctx context.Context, _ *subscriber.Request) (subscriber.Message, error) {
-		if r.Cursor == 0 && r.Handler == "" {
-			if err := w.recipe.validate(r); err != nil {
-				return subscriber.Message{}, subscriber.Reject(err)
-			}
-		}
 		return subscriber.Message{}, spec.call(ctx, a)
 	}), a.request, spec.timeout)
 	if err != nil && w.ctx.Err() != nil {
@@ -145,69 +152,34 @@ func (w *worker) giveBack(after time.Duration) {
 func (w *worker) unknown(what string) {
 	r := w.run
 	if r.Unknown.IsZero() {
-		r.Unknown = r.Updated
 		w.log.Warn("leaving the run for a worker that knows " + what)
+	}
+	if r.Cause = "waiting for a worker that knows " + what; !w.leaveToOthers() {
+		w.die(subscriber.ReasonUnmatched, fmt.Errorf("for %v no worker has known %s", grace, what))
+	}
+}
+
+// leaveToOthers gives the run back, or reports false if the grace period is over.
+func (w *worker) leaveToOthers() bool {
+	r := w.run
+	if r.Unknown.IsZero() || r.Updated.Sub(r.Unknown) >= grace && w.recipe == nil && w.othersGetOn() {
+		r.Unknown = r.Updated
 	}
 	waited := r.Updated.Sub(r.Unknown)
 	if waited >= grace {
-		w.die(subscriber.ReasonUnmatched, fmt.Errorf("for %v no worker has known %s", grace, what))
-		return
+		return false
 	}
-	r.Cause = "waiting for a worker that knows " + what
+	if w.lane.foreign {
+		w.lane.leftAt.Store(time.Now().UnixNano())
+	}
 	w.giveBack(min(max(waited/10, 250*time.Millisecond), time.Minute))
+	return true
 }
 
-func (w *worker) die(reason subscriber.Reason, cause error) {
-	r := w.run
-	r.Reason, r.Cause, r.ExitCode, r.Unknown = reason, w.rt.Cause(cause), 0, time.Time{}
-	if exit, ok := errors.AsType[*subscriber.ExitError](cause); ok {
-		r.ExitCode = exit.Code
-	}
-	w.finish(Dead)
-}
-
-func (w *worker) finish(state State) {
-	r := w.run
-	if !w.release(r.end(state)) {
-		return
-	}
-	r.Updated = time.Now()
-	w.ended(w.ctx, r)
-	if state == Done {
-		w.nudge(r.ParentID, r.Parent)
-	}
-}
-
-// conclude tells and tidies what an ended run leaves, and keeps it due until that has worked.
-func (w *worker) conclude() {
-	r := w.run
-	// While a queue is down, runs take turns at trying it.
-	ctx, cancel := context.WithTimeout(w.ctx, storeTimeout)
-	defer cancel()
-	var err error
-	if r.state() == Cancelled {
-		err = errors.Join(w.cancelChildren(w.ctx, r), w.dropPages(w.ctx, r), w.wakeParent(w.ctx, r.ParentID, r.Parent))
-	}
-	if r.state() == Dead && !r.Published {
-		err = w.rt.PublishDead(ctx, subscriber.DeadLetter{
-			ID: r.id(), MessageID: r.id(), Reason: r.Reason, Cause: r.Cause, Handler: r.Name,
-			Message: subscriber.Message{Body: r.message(), Headers: map[string]string{
-				"run-id": r.id(), correlationHeader: r.Correlation, "recipe": r.Name, "step": r.at(),
-			}},
-		})
-		r.Published = err == nil
-	}
-	if r.Reply != nil && err == nil {
-		if err = w.rt.Respond(ctx, r.Name, r.id(), r.Reply.Headers, subscriber.Message{Body: r.message()}, r.failure()); err == nil {
-			r.Reply = nil
-		}
-	}
-	if err != nil {
-		w.postpone(err)
-		return
-	}
-	r.Attempts--
-	w.release(r.rest())
+// othersGetOn reports whether runs of the recipe still end, so that this one may only be in a long queue.
+func (w *worker) othersGetOn() bool {
+	latest, err := w.list(w.ctx, store.Filter{Kind: kindRun, State: string(Done), Name: w.run.Name, Limit: 1})
+	return err != nil || len(latest) > 0 && w.run.Updated.Sub(latest[0].Updated) < grace
 }
 
 // postpone is for failures that are not the run's own, which never make it dead.

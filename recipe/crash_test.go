@@ -19,8 +19,8 @@ import (
 
 var errDown = errors.New("the store is out of reach")
 
-// faulty is one process's connection to a store. It goes down for good at its
-// nth change, of which a random part is applied.
+// faulty is one process's connection to a store. From its nth change, of which
+// a random part is applied, it can only read.
 type faulty struct {
 	store.Store
 	down    atomic.Bool
@@ -53,13 +53,6 @@ func (f *faulty) Claim(ctx context.Context, c store.Claim) ([]store.Record, erro
 		return nil, errDown
 	}
 	return f.Store.Claim(ctx, c)
-}
-
-func (f *faulty) Due(ctx context.Context, prefix string) (map[string]time.Duration, error) {
-	if f.down.Load() {
-		return nil, errDown
-	}
-	return f.Store.Due(ctx, prefix)
 }
 
 func TestCrashAtEveryWrite(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/health"
+	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/store"
 )
 
@@ -32,7 +33,10 @@ type Engine struct {
 	opts    []subscriber.Option
 	rt      *subscriber.Runtime
 	metrics instruments
-	health  health.Monitor
+	born    int64
+	large   wake.Lock
+	// A store that is locked or full can still be read.
+	reads, writes health.Monitor
 
 	recipes map[string]*Recipe
 	limits  map[string]Limit
@@ -69,7 +73,7 @@ type Limit struct {
 // the response and dead-letter queues.
 func NewEngine(s store.Store, opts ...subscriber.Option) *Engine {
 	e := &Engine{
-		store: s, writer: store.NewWriter(s), opts: opts,
+		store: s, writer: store.NewWriter(s), opts: opts, born: time.Now().UnixMicro(), large: wake.NewLock(),
 		rt:      subscriber.NewRuntime(append(slices.Clone(opts), subscriber.WithStore(s))...),
 		recipes: map[string]*Recipe{}, limits: map[string]Limit{defaultQueue: {}},
 		lanes: map[string]*lane{}, shifts: map[*shift]struct{}{}, held: map[string]*worker{},
@@ -115,7 +119,9 @@ func (e *Engine) setUp() error {
 	if e.Workers < 0 || e.Lease < 0 {
 		errs = append(errs, errors.New("the workers and the lease cannot be negative"))
 	}
-	e.lanes[controlLane] = &lane{slots: e.Workers}
+	for _, own := range []string{controlLane, replyLane, deadLane} {
+		e.lanes[own] = &lane{slots: e.Workers}
+	}
 	for name, limit := range e.limits {
 		if err := checkName(name); err != nil {
 			errs = append(errs, fmt.Errorf("queue %q: %w", name, err))
@@ -212,10 +218,11 @@ func (e *Engine) Ready(ctx context.Context) error {
 		return errors.New("the engine has not started")
 	case s != nil && s.stopping.Err() != nil:
 		return errors.New("the engine is draining")
-	case s == nil && e.health.Failing():
-		_, _ = e.due(ctx) // nothing else would notice that the store is back
+	case e.reads.Failing() || e.writes.Failing(): // nothing else may notice that the store is back
+		_, _ = e.due(ctx)
+		_ = e.write(ctx, store.Write{Op: store.Patch, Record: store.Record{ID: "probe", Version: 1}})
 	}
-	if err := errors.Join(e.health.Err("the store"), e.rt.Ready()); err != nil {
+	if err := errors.Join(cmp.Or(e.writes.Err("the store"), e.reads.Err("the store")), e.rt.Ready()); err != nil {
 		return errors.New(e.rt.Cause(err))
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/expect"
+	"github.com/subscriber/subscriber/internal/testenv"
 	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/recipe"
 	"github.com/subscriber/subscriber/store"
@@ -55,6 +57,7 @@ func TestBadInputStartsNothing(t *testing.T) {
 func TestBadOutputMakesTheRunDeadWithItsLastGoodState(t *testing.T) {
 	trigger := func(rest string) string { return `{"type": "trigger", ` + rest + `}` }
 	for output, cause := range map[string]string{
+		strings.Repeat("[", 201) + strings.Repeat("]", 201): "max depth",
 		"done!": `not JSON`, "{} {}": "not JSON",
 		trigger(`"key": "sequence.nope", "messages": []`):                                                 `unknown trigger key "sequence.nope"`,
 		trigger(`"key": "r", "messages": []`):                                                             `unknown trigger key "r"`,
@@ -150,6 +153,63 @@ func TestDeploysWithARunInFlight(t *testing.T) {
 			expect.Equal(r.T, deployed, strings.Join(r.called(), " "), want)
 		})
 	}
+}
+
+func TestAnOlderWorkerSkipsNoNewStep(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.work(recipe.New("r", r.step("get", nil), r.step("charge", nil)))
+		time.Sleep(time.Minute)
+		r.Engine = r.newEngine()
+		r.Add(recipe.New("r", r.step("get", nil), r.step("fraud", nil), r.step("charge", nil)))
+		id := r.start("r", "")
+		time.Sleep(time.Minute)
+		r.work()
+		r.done(id, `{"data":["get","fraud","charge"]}`)
+	})
+}
+
+func TestADeployedRateTakesEffectAtOnce(t *testing.T) {
+	for _, faster := range []subscriber.Rate{100, 0} {
+		bubble(t, func(r *rig) {
+			begin := time.Now()
+			for _, rate := range []subscriber.Rate{1.0 / 3600, faster} {
+				r.Engine = r.newEngine()
+				r.Queue("q", recipe.Limit{Rate: rate})
+				stop := r.work(recipe.New("r", r.step("a", nil).On("q")).Schema(json.RawMessage(`{"properties": {"N": {"minimum": 0}}}`)))
+				r.done(r.start("r", ""), `{"data":["a"]}`)
+				r.died(r.start("r", `{"N": 1e9999999}`), "fails the schema") // without waiting for a turn
+				stop()
+			}
+			expect.Between(r.T, "time", time.Since(begin), 0, 11*time.Second)
+		})
+	}
+}
+
+func TestAPurgedIDDoesNotAdoptItsOldTriggeredRuns(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.work(recipe.New("c", r.step("c", nil)), recipe.New("r", printing("a", `{"type": "trigger", "key": "sequence.c", "messages": [{}]}`)))
+		r.done(r.start("r", "", recipe.WithID("x")), `{"data":[]}`)
+		expect.NoError(r.T, r.Purge(r.Context(), "x"))
+		time.Sleep(time.Second)
+		r.died(r.start("r", "", recipe.WithID("x")), `taken the child's ID "x/a/0"`)
+	})
+}
+
+func TestLargeOutputOfACommand(t *testing.T) {
+	python := func(script string) *recipe.Recipe {
+		return recipe.New("r", recipe.Command("a", &subscriber.Exec{Command: []string{testenv.Program(t, "python3"), "-c", script}}))
+	}
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	_, err := subscribertest.RunRecipe(t, python(`print('"' + 'x' * 100_000_000 + '"')`), nil)
+	runtime.ReadMemStats(&after)
+	expect.Fails(t, err, "too large")
+	expect.Between(t, "MiB allocated", (after.TotalAlloc-before.TotalAlloc)>>20, 0, 30)
+
+	status, err := subscribertest.RunRecipe(t, python(`import json; print(json.dumps({'messages': [{'a': 'x' * 500_000}] * 12, 'key': 'sub-sequence.c', 'type': 'trigger'}))`),
+		nil, recipe.New("c", printing("c", "")))
+	expect.NoError(t, err)
+	expect.Contains(t, string(status.Message), `"id":12`)
 }
 
 func TestRunsThatAWorkerDoesNotKnow(t *testing.T) {

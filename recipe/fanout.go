@@ -97,9 +97,11 @@ func (w *worker) spawn(recipe *Recipe) error {
 	family := familyID(r.id(), f.Step)
 	for line := range bytes.Lines(pages[0].Data) {
 		input, data, _ := splitMessage(line[:len(line)-1]) // checked before it was frozen
-		child := newRun(family+"/"+strconv.Itoa(f.Started+len(writes)), recipe, input, data)
+		child := w.runOf(family+"/"+strconv.Itoa(f.Started+len(writes)), recipe, input, data)
 		if child.Correlation, child.Trace = r.Correlation, r.Trace; f.waits() {
 			child.Parent, child.ParentID = family, r.id()
+		} else {
+			child.Origin = r.incarnation()
 		}
 		writes = append(writes, child.write(store.Put, 0))
 	}
@@ -124,13 +126,17 @@ func (w *worker) checkExisting(writes []store.Write, results []error) error {
 		return nil
 	}
 	existing, err := w.get(w.ctx, ids...)
-	for _, r := range existing {
-		if r.Name != writes[0].Name || r.Parent != writes[0].Parent {
-			return subscriber.Reject(fmt.Errorf("another run has taken the child's ID %q", r.ID[min(len(runPrefix), len(r.ID)):]))
+	for i, record := range existing {
+		r, err := decode(record)
+		if err != nil || r.Parent != writes[0].Parent || r.Parent == "" && r.Origin != w.run.incarnation() {
+			return subscriber.Reject(fmt.Errorf("another run has taken the child's ID %q", ids[i][len(runPrefix):]))
 		}
 	}
 	return err
 }
+
+// incarnation tells a run from a purged one that had its ID, whose triggered runs may be left.
+func (r *run) incarnation() string { return strconv.FormatInt(r.Created.UnixMicro(), 10) }
 
 func (e *Engine) dropPages(ctx context.Context, r *run) error {
 	for pages, err := range e.consume(ctx, store.Filter{Kind: kindPage, State: stateFrozen, Parent: r.ID}) {

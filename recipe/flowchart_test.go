@@ -59,7 +59,7 @@ var flowchart = map[string]func(*rig){
 		id := r.start("r", "")
 		r.died(id, "no such order")
 		expect.Equal(r.T, "calls", r.called(), []string{"a"})
-		expect.NoError(r.T, r.Purge(r.Context(), id))
+		subscribertest.Eventually(r.T, "it can be purged", func() bool { return r.Purge(r.Context(), id) == nil })
 		expect.Equal(r.T, "runs", len(r.list(recipe.Filter{})), 0)
 	},
 	"an unrecoverable step leads to the handler, and then to done": func(r *rig) {

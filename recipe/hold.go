@@ -19,10 +19,11 @@ const renewals = 6
 // worker that has lost the run can change nothing.
 type worker struct {
 	*shift
-	run    *run
-	recipe *Recipe // nil if this engine does not know it
-	lane   *lane
-	log    *slog.Logger
+	run      *run
+	recipe   *Recipe // nil if this engine does not know it
+	lane     *lane
+	log      *slog.Logger
+	hasLarge bool // it holds the engine's lock on large output
 
 	ctx    context.Context // ends when the run is lost or the shutdown is cut short
 	cancel context.CancelCauseFunc

@@ -30,8 +30,34 @@ func compact(data []byte) ([]byte, error) {
 		return nil, errors.New("it is not UTF-8")
 	}
 	var buf bytes.Buffer
-	err := json.Compact(&buf, data)
-	return buf.Bytes(), err
+	if err := json.Compact(&buf, data); err != nil {
+		return nil, err
+	}
+	if tooDeep(buf.Bytes()) {
+		return nil, fmt.Errorf("it passes the max depth of %d", maxDepth)
+	}
+	return buf.Bytes(), nil
+}
+
+func tooDeep(valid []byte) bool {
+	if bytes.Count(valid, []byte("["))+bytes.Count(valid, []byte("{")) <= maxDepth {
+		return false
+	}
+	depth, quoted := 0, false
+	for i := 0; i < len(valid) && depth <= maxDepth; i++ {
+		switch c := valid[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case quoted:
+		case c == '[' || c == '{':
+			depth++
+		case c == ']' || c == '}':
+			depth--
+		}
+	}
+	return depth > maxDepth
 }
 
 // elements splits a list that is known to be valid.

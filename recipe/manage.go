@@ -21,7 +21,10 @@ func (e *Engine) Resend(ctx context.Context, id string) error {
 			}
 			// The worker that claims it knows the step's queue, which this engine may not.
 			r.State, r.Queue, r.Leased, r.Attempts = string(Running), controlLane, false, 0
-			r.Cause, r.Reason, r.ExitCode, r.Published = "", "", 0, false
+			if r.Reason == subscriber.ReasonUnmatched {
+				r.Planned = 0 // the operator has chosen to go on without the steps that no worker has
+			}
+			r.Cause, r.Reason, r.ExitCode, r.Publish, r.Unknown = "", "", 0, false, time.Time{}
 			return 0, true, nil
 		})
 		return err
@@ -48,10 +51,11 @@ func (e *Engine) cancel(ctx context.Context, id string) (*run, error) {
 		switch changed = r.state() != Cancelled; {
 		case r.state() == Done:
 			return 0, false, fmt.Errorf("%w: run %q is already done", ErrConflict, id)
-		case r.Leased: // it counts against its queue's limit until the step has stopped
+		case r.Leased && r.state() != Dead: // it counts against its queue's limit until the step has stopped
 			r.State = string(Cancelled)
 			return e.Lease, changed, nil
 		}
+		r.Publish = false
 		return r.end(Cancelled), changed, nil
 	})
 	if err != nil {
@@ -102,7 +106,7 @@ func (e *Engine) cancelChildren(ctx context.Context, r *run) error {
 }
 
 // Purge removes a run that has ended, with its children. A child is only
-// cancelled, if it is dead, and is removed with its parent. Runs that are done
+// cancelled, which lets its parent go on, and is removed with it. Runs that are done
 // or cancelled are purged by themselves after 14 days.
 func (e *Engine) Purge(ctx context.Context, id string) error {
 	for {
@@ -112,6 +116,8 @@ func (e *Engine) Purge(ctx context.Context, id string) error {
 			return err
 		case !r.state().Ended():
 			return fmt.Errorf("%w: run %q is %s; cancel it first", ErrConflict, id, r.State)
+		case r.Reply != nil || r.Publish:
+			return fmt.Errorf("%w: run %q has yet to publish its response or dead letter", ErrConflict, id)
 		case r.Parent != "":
 			return e.Cancel(ctx, id)
 		}
@@ -160,7 +166,7 @@ func (s *shift) sweepNowAndThen() {
 
 func (e *Engine) sweep(ctx context.Context) error {
 	for {
-		expired, err := ask(ctx, e, func(ctx context.Context) ([]store.Record, error) {
+		expired, err := ask(ctx, &e.writes, func(ctx context.Context) ([]store.Record, error) {
 			return e.store.Claim(ctx, store.Claim{Queue: expiryLane, Max: listPage, Lease: time.Hour})
 		})
 		var g errgroup.Group

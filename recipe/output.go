@@ -2,9 +2,11 @@ package recipe
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 
 	"github.com/subscriber/subscriber"
@@ -36,8 +38,10 @@ func (o *output) add(printed []byte) {
 	value, err := compact(printed)
 	switch {
 	case err != nil:
-		o.fail(fmt.Errorf("the step's output is not JSON: %w; it was %q", err, text.Shorten(string(printed), 200)))
+		o.fail(fmt.Errorf("the step's output is not JSON: %w; it was %q", err, text.Shorten(string(printed[:min(len(printed), 4096)]), 200)))
 	case value == nil || string(value) == "null":
+	case len(value) > MaxMessage && !mayTrigger(value):
+		o.fail(checkSize(len(value)))
 	case value[0] != '[':
 		o.addEntry(value)
 	case !mayTrigger(value):
@@ -46,6 +50,39 @@ func (o *output) add(printed []byte) {
 		for _, entry := range elements(value) {
 			o.addEntry(entry)
 		}
+	}
+}
+
+// admit keeps a step's output out of memory if it can only be too large, and
+// otherwise lets in one large fan-out at a time, until the worker has frozen it.
+func (w *worker) admit(printed io.Reader) error {
+	const roomy = 4 * MaxMessage // for white space
+	buf, size, triggers := make([]byte, 1<<20), 0, false
+	for err := error(nil); err == nil && (size <= roomy || !triggers); {
+		var n int
+		copy(buf, buf[len(buf)-len(triggerType):]) // the word may straddle two reads
+		n, err = io.ReadFull(printed, buf[len(triggerType):])
+		size, triggers = size+n, triggers || bytes.Contains(buf[:len(triggerType)+n], []byte(triggerType))
+	}
+	if size <= roomy || w.hasLarge {
+		return nil
+	}
+	if !triggers {
+		return subscriber.Reject(checkSize(size))
+	}
+	select {
+	case w.large <- struct{}{}:
+		w.hasLarge = true
+		return nil
+	case <-w.ctx.Done():
+		return context.Cause(w.ctx)
+	}
+}
+
+func (w *worker) dropLarge() {
+	if w.hasLarge {
+		w.hasLarge = false
+		w.large.Unlock()
 	}
 }
 

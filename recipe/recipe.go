@@ -20,9 +20,10 @@ const (
 	// MaxChildren is how many runs one step may start.
 	MaxChildren = 1_000_000
 
-	maxName = 100
-	maxID   = 256
-	maxPlan = 32 << 10
+	maxDepth = 200
+	maxName  = 100
+	maxID    = 256
+	maxPlan  = 32 << 10
 )
 
 // Runs of a named trigger are runs of a recipe with this prefix.
@@ -113,10 +114,15 @@ func faultsOf(err error) string {
 	return cmp.Or(strings.Join(faults, "; "), heading)
 }
 
-func (r *Recipe) validate(run *run) error {
+func (r *Recipe) validate(run *run) (err error) {
 	if r.schema == nil {
 		return nil
 	}
+	defer func() {
+		if recover() != nil { // as the validator does on a number such as 1e9999999
+			err = errors.New("the input fails the schema: it has a value that cannot be checked")
+		}
+	}()
 	input := run.input
 	if len(run.data) > 0 {
 		input = run.message()

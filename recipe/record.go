@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/subscriber/subscriber"
@@ -22,8 +21,10 @@ const (
 
 	// A run that is due for a step is in the queue lanePrefix + the step's queue.
 	lanePrefix = "run:"
-	// One that is due for fanning out, joining or publishing is in this, which no limit holds back.
+	// One that is due for fanning out, joining or tidying is in this, which no limit holds back.
 	controlLane = lanePrefix
+	// These two are apart, so that a queue which is down holds up nothing else.
+	replyLane, deadLane = lanePrefix + "/reply", lanePrefix + "/dead"
 	// One that has ended waits here to be purged, unless it goes with its parent.
 	expiryLane = "expiry"
 	retention  = 14*24*time.Hour + time.Hour
@@ -46,9 +47,11 @@ type meta struct {
 	Correlation string            `json:"correlation"`
 	Trace       map[string]string `json:"trace,omitempty"`
 	ParentID    string            `json:"parent,omitempty"`
-	Origin      string            `json:"origin,omitempty"` // the queue and ID of the message that started it
+	Origin      string            `json:"origin,omitempty"` // the message or the run that started it
 	Reply       *reply            `json:"reply,omitempty"`  // nil once answered
 
+	// Planned is when the youngest process that has shaped the plan was started.
+	Planned int64 `json:"planned"`
 	// Cursor is where the current step's name begins in the plan.
 	Cursor int `json:"cursor,omitempty"`
 	// After an unrecoverable Failure, Handler runs in place of the plan's rest.
@@ -59,14 +62,15 @@ type meta struct {
 	Fanout   *fanout  `json:"fanout,omitempty"`
 	Families []family `json:"families,omitempty"`
 
-	Cause     string            `json:"cause,omitempty"` // of the last failure
-	ExitCode  int               `json:"exit_code,omitempty"`
-	Reason    subscriber.Reason `json:"reason,omitempty"`
-	Published bool              `json:"published,omitempty"`
-	Unknown   time.Time         `json:"unknown,omitzero"` // since when no worker has known what to do
+	Cause    string            `json:"cause,omitempty"` // of the last failure
+	ExitCode int               `json:"exit_code,omitempty"`
+	Reason   subscriber.Reason `json:"reason,omitempty"`
+	Publish  bool              `json:"publish,omitempty"` // to the dead-letter queue, still
+	Unknown  time.Time         `json:"unknown,omitzero"`  // since when no worker has known what to do
 }
 
 type reply struct {
+	Queue   string            `json:"queue"`
 	Headers map[string]string `json:"headers"`
 }
 
@@ -97,11 +101,15 @@ type historyLine struct {
 	Error   string        `json:"error,omitempty"`
 }
 
-func newRun(id string, recipe *Recipe, input, data []byte) *run {
-	return &run{
+func (e *Engine) runOf(id string, recipe *Recipe, input, data []byte) *run {
+	r := &run{
 		Record: store.Record{ID: runPrefix + id, Kind: kindRun, Name: recipe.name, State: string(Running), Queue: lanePrefix + recipe.steps[0].queue},
-		plan:   recipe.plan, input: input, data: data,
+		meta:   meta{Planned: e.born}, plan: recipe.plan, input: input, data: data,
 	}
+	if e.lanes[r.Queue].claim.Limited() && recipe.validate(r) != nil {
+		r.Queue = controlLane // to die at once, without taking another run's turn
+	}
+	return r
 }
 
 func decode(record store.Record) (*run, error) {
@@ -161,84 +169,6 @@ func (r *run) remember(line historyLine) {
 	}
 }
 
-// Each name in a plan ends with a slash, which no name contains.
-func joinPlan(names []string) []byte { return []byte(strings.Join(names, "/") + "/") }
-
-func splitPlan(plan []byte) []string {
-	return strings.FieldsFunc(string(plan), func(r rune) bool { return r == '/' })
-}
-
-// step returns the name of the step that is next, or "" if none is.
-func (r *run) step() string {
-	switch {
-	case r.Recovered:
-		return ""
-	case r.Handler != "":
-		return r.Handler
-	}
-	name, _, _ := bytes.Cut(r.plan[r.Cursor:], []byte("/"))
-	return string(name)
-}
-
-// at returns the step that the run is at, as people see it.
-func (r *run) at() string {
-	if r.Fanout != nil {
-		return r.Fanout.Step
-	}
-	return r.step()
-}
-
-func (r *run) passStep() {
-	if r.Recovered = r.Handler != ""; !r.Recovered {
-		r.Cursor += len(r.step()) + 1
-	}
-}
-
-// replan follows a deploy that changed the recipe. No step runs twice, none
-// that the run still had to do is skipped for having moved, and a new one runs
-// if it comes after the step that the run is at.
-func (r *run) replan(recipe *Recipe) {
-	at := r.at()
-	position, known := recipe.index[at]
-	if !known || r.Handler != "" || bytes.Equal(r.plan, recipe.plan) {
-		return
-	}
-	kept := r.Cursor
-	if r.Fanout == nil {
-		kept += len(at) + 1
-	}
-	names, toCome := splitPlan(r.plan[:kept]), map[string]bool{}
-	for _, s := range recipe.steps[position+1:] {
-		toCome[s.name] = true
-	}
-	for _, name := range splitPlan(r.plan[kept:]) {
-		toCome[name] = true
-	}
-	for _, name := range names {
-		delete(toCome, name)
-	}
-	for _, s := range recipe.steps {
-		if toCome[s.name] {
-			names = append(names, s.name)
-		}
-	}
-	r.plan = joinPlan(names)
-}
-
-// spec returns the step that is next, or nil if the recipe has no such step.
-func (r *run) spec(recipe *Recipe) *StepSpec {
-	if recipe == nil {
-		return nil
-	}
-	if r.Handler != "" {
-		return recipe.unrecoverable
-	}
-	if i, ok := recipe.index[r.step()]; ok {
-		return recipe.steps[i]
-	}
-	return nil
-}
-
 // familyID is the Parent of a step's children. Their own IDs add their index to it.
 func familyID(parentID, step string) string {
 	if len(parentID) > 2*maxID { // so that any depth fits
@@ -247,22 +177,29 @@ func familyID(parentID, step string) string {
 	return parentID + "/" + step
 }
 
-// end gives the run a final state. It stays due while there is something to tell or tidy.
+// end gives the run a final state, and returns when it is due.
 func (r *run) end(state State) time.Duration {
-	r.State, r.Leased, r.Queue = string(state), false, controlLane
-	if state == Dead || r.Reply != nil || state == Cancelled && (r.Fanout != nil || r.Families != nil) {
+	if r.State = string(state); state == Cancelled && r.Families != nil || r.Fanout != nil && state != Dead {
+		r.Leased, r.Queue = false, controlLane
 		return 0
 	}
 	return r.rest()
 }
 
-// rest takes an ended run off the workers' queues.
+// rest keeps an ended run due while it has something to tell, and then takes it off the workers' queues.
 func (r *run) rest() time.Duration {
-	if r.Leased, r.Queue = false, ""; r.state() == Dead || r.Parent != "" {
-		return 0
+	switch r.Leased = false; {
+	case r.Reply != nil:
+		r.Queue = replyLane
+	case r.Publish:
+		r.Queue = deadLane
+	case r.state() == Dead || r.Parent != "":
+		r.Queue = ""
+	default:
+		r.Queue = expiryLane
+		return retention
 	}
-	r.Queue = expiryLane
-	return retention
+	return 0
 }
 
 // failure returns why a run is dead or cancelled, or nil.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 
@@ -32,6 +33,7 @@ type attempt struct {
 	run     *run
 	request *subscriber.Request
 	output  output
+	admit   func(io.Reader) error
 }
 
 // IdempotencyKey is the same on every attempt at this step of this run, and differs for any other.

@@ -3,14 +3,10 @@ package recipe
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/subscriber/subscriber/internal/proc"
 	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/store"
 )
@@ -32,6 +28,15 @@ type lane struct {
 	slots   int
 	busy    int
 	behind  bool // runs are due that found no slot
+
+	leftAt, doubtedAt atomic.Int64 // when a foreign run was last left alone; see doubts
+	outdated          atomic.Bool  // the last doubt was right
+}
+
+// doubts reports whether to claim although the store says to wait this long,
+// since the wait may be from a slower rate that a deploy has replaced.
+func (l *lane) doubts(wait, lease time.Duration) bool {
+	return !l.foreign && wait > l.claim.Interval+lease && (l.outdated.Load() || time.Since(time.Unix(0, l.doubtedAt.Load())) > foreignAfter)
 }
 
 // A shift is one call of Run or Work: it claims due runs and gives each to a worker.
@@ -42,10 +47,11 @@ type shift struct {
 	stop, stopWriting           context.CancelFunc
 	stopStepping                context.CancelCauseFunc
 
-	bell   wake.Bell
-	busy   atomic.Int64 // workers, and wake-ups of parents
-	idle   wake.Bell
-	chores sync.WaitGroup
+	bell    wake.Bell
+	busy    atomic.Int64 // workers, and wake-ups of parents
+	idle    wake.Bell
+	telling atomic.Bool // a run has ended here with something to publish
+	chores  sync.WaitGroup
 }
 
 func (e *Engine) newShift(ctx context.Context) *shift {
@@ -142,9 +148,9 @@ func (s *shift) pass() (time.Duration, error) {
 	for queue, in := range due {
 		l := lanes[queue]
 		if l.foreign {
-			in += foreignAfter
+			in = max(in, time.Until(time.Unix(0, l.leftAt.Load()))) + foreignAfter
 		}
-		if in > 0 {
+		if in > 0 && !l.doubts(in, s.Lease) {
 			wait = min(wait, in)
 			continue
 		}
@@ -152,9 +158,14 @@ func (s *shift) pass() (time.Duration, error) {
 		if err != nil {
 			return 0, err
 		}
-		if n > 0 {
+		switch {
+		case n > 0:
 			wait = 0
-		} else if l.claim.Interval > 0 && l.claim.Concurrency == 0 {
+			l.outdated.Store(in > 0)
+		case in > 0:
+			wait = min(wait, in)
+			l.doubtedAt.Store(time.Now().UnixNano())
+		case l.claim.Interval > 0 && l.claim.Concurrency == 0:
 			wait = min(wait, l.claim.Interval) // another process had this turn
 		}
 	}
@@ -190,7 +201,7 @@ func (s *shift) claim(queue string, l *lane) (int, error) {
 	}
 	start := time.Now()
 	// A claim that is cut off would use up attempts.
-	records, err := ask(s.writing, s.Engine, func(ctx context.Context) ([]store.Record, error) { return s.store.Claim(ctx, claim) })
+	records, err := ask(s.writing, &s.writes, func(ctx context.Context) ([]store.Record, error) { return s.store.Claim(ctx, claim) })
 	s.mu.Lock()
 	l.busy -= claim.Max - len(records)
 	s.mu.Unlock()
@@ -228,82 +239,4 @@ func (s *shift) vacate(l *lane) {
 		s.ring()
 	}
 	s.done()
-}
-
-// drain waits for the workers, and ends them when the time is up.
-func (s *shift) drain() {
-	s.stop()
-	s.mu.Lock() // after this, occupy sees the stop
-	delete(s.shifts, s)
-	s.mu.Unlock()
-	defer s.chores.Wait()
-	defer s.stopWriting()
-	defer s.stopStepping(errAborted)
-
-	var longest time.Duration
-	s.eachStep(func(_ *Recipe, step *StepSpec) { longest = max(longest, step.timeout) })
-	if s.await(s.aborted, s.rt.ShutdownTimeout(longest)) {
-		return
-	}
-	s.rt.Log.Warn("shutdown cut short; unfinished steps will run again")
-	s.stopStepping(errAborted)
-	s.await(context.Background(), proc.Grace+2*time.Second) // a step that ignores its context is left behind
-}
-
-func (s *shift) await(ctx context.Context, limit time.Duration) bool {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	for s.busy.Load() > 0 && ctx.Err() == nil {
-		s.idle.Sleep(ctx, limit)
-	}
-	return s.busy.Load() == 0
-}
-
-// nextDue returns how long it is until any run is due, if one is live.
-func (e *Engine) nextDue(ctx context.Context) (in time.Duration, live bool, err error) {
-	due, err := e.due(ctx)
-	if len(due) == 0 {
-		return 0, false, err
-	}
-	return slices.Min(slices.Collect(maps.Values(due))), true, err
-}
-
-func (e *Engine) setAlarm(ctx context.Context) error {
-	if e.Alarm == nil {
-		return nil
-	}
-	ctx = context.WithoutCancel(ctx)
-	in, live, err := e.nextDue(ctx)
-	if err != nil || !live {
-		return err
-	}
-	// What is due and was not claimed is held back by a limit.
-	return e.schedule(ctx, max(in, time.Second))
-}
-
-func (e *Engine) schedule(ctx context.Context, after time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
-	if err := e.Alarm.Schedule(ctx, after); err != nil {
-		return fmt.Errorf("set the alarm: %w", err)
-	}
-	return nil
-}
-
-// withAlarm makes a change that leaves a run due after some time. An alarm is
-// set first as well, so that the run is found even if this process dies.
-func (e *Engine) withAlarm(ctx context.Context, after time.Duration, change func() error) error {
-	if e.Alarm == nil {
-		return change()
-	}
-	if err := e.schedule(ctx, 2*storeTimeout); err != nil {
-		return err
-	}
-	if err := change(); err != nil {
-		return err
-	}
-	if err := e.schedule(ctx, after); err != nil {
-		e.rt.Log.WarnContext(ctx, "the run may start late", "error", err)
-	}
-	return nil
 }

@@ -116,7 +116,7 @@ func (e *Engine) newRun(name string, message []byte, s start) (*run, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w input: %w", ErrInvalid, err)
 	}
-	r := newRun(id, recipe, input, slices.Clip(data))
+	r := e.runOf(id, recipe, input, slices.Clip(data))
 	r.Correlation, r.Origin, r.Reply = correlation, s.origin, s.reply
 	return r, nil
 }

@@ -14,7 +14,7 @@ import (
 const (
 	defaultQueue = "default"
 	// maxOutput has room for the messages of a large fan-out.
-	maxOutput = 256 << 20
+	maxOutput = 128 << 20
 )
 
 // A StepSpec is one step of a recipe. Its methods change it and return it.
@@ -59,7 +59,7 @@ func Command(name string, h subscriber.Handler) *StepSpec {
 	s.handler = h
 	s.call = func(ctx context.Context, a *attempt) error {
 		req := a.request
-		req.Body, req.MaxOutput = a.run.message(), maxOutput
+		req.Body, req.MaxOutput, req.Admit = a.run.message(), maxOutput, a.admit
 		req.Env = map[string]string{
 			"SIMPLEMQ_RUN_ID": req.ID, "SIMPLEMQ_CORRELATION_ID": a.run.Correlation, "SIMPLEMQ_RECIPE": a.run.Name,
 			"SIMPLEMQ_STEP": s.name, "SIMPLEMQ_IDEMPOTENCY_KEY": idempotencyKey(req.ID, s.name),

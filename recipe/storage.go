@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/health"
 	"github.com/subscriber/subscriber/store"
 )
 
@@ -25,43 +26,43 @@ func answered(err error) bool {
 }
 
 // ask makes one call to the store, with a timeout, and notes how it went.
-func ask[T any](ctx context.Context, e *Engine, call func(context.Context) (T, error)) (T, error) {
+func ask[T any](ctx context.Context, monitor *health.Monitor, call func(context.Context) (T, error)) (T, error) {
 	bounded, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	start := time.Now()
 	result, err := call(bounded)
-	e.report(ctx, start, err)
+	report(ctx, monitor, start, err)
 	return result, err
 }
 
-func (e *Engine) report(ctx context.Context, start time.Time, err error) {
+func report(ctx context.Context, monitor *health.Monitor, start time.Time, err error) {
 	if answered(err) {
-		e.health.Report(start, nil)
+		monitor.Report(start, nil)
 	} else if ctx.Err() == nil {
-		e.health.Report(start, err)
+		monitor.Report(start, err)
 	}
 }
 
 func (e *Engine) due(ctx context.Context) (map[string]time.Duration, error) {
-	return ask(ctx, e, func(ctx context.Context) (map[string]time.Duration, error) { return e.store.Due(ctx, lanePrefix) })
+	return ask(ctx, &e.reads, func(ctx context.Context) (map[string]time.Duration, error) { return e.store.Due(ctx, lanePrefix) })
 }
 
 func (e *Engine) get(ctx context.Context, ids ...string) ([]store.Record, error) {
-	return ask(ctx, e, func(ctx context.Context) ([]store.Record, error) { return e.store.Get(ctx, ids...) })
+	return ask(ctx, &e.reads, func(ctx context.Context) ([]store.Record, error) { return e.store.Get(ctx, ids...) })
 }
 
 func (e *Engine) list(ctx context.Context, f store.Filter) ([]store.Record, error) {
-	return ask(ctx, e, func(ctx context.Context) ([]store.Record, error) { return e.store.List(ctx, f) })
+	return ask(ctx, &e.reads, func(ctx context.Context) ([]store.Record, error) { return e.store.List(ctx, f) })
 }
 
 func (e *Engine) count(ctx context.Context, f store.Filter) (int, error) {
-	return ask(ctx, e, func(ctx context.Context) (int, error) { return e.store.Count(ctx, f) })
+	return ask(ctx, &e.reads, func(ctx context.Context) (int, error) { return e.store.Count(ctx, f) })
 }
 
 func (e *Engine) write(ctx context.Context, w store.Write) error {
 	start := time.Now()
 	err := e.writer.Write(ctx, w)
-	e.report(ctx, start, err)
+	report(ctx, &e.writes, start, err)
 	return err
 }
 

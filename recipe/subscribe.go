@@ -19,8 +19,8 @@ const (
 
 // Subscribe has each matching message start a run, with its body as the input.
 // The message is deleted once the run is in the store. With
-// [subscriber.Respond] it is answered when the run ends, by whichever engine
-// ends it, so every engine on the store needs the response queue.
+// [subscriber.Respond] it is answered when the run ends, by any engine
+// on the store has the same response queue as this one.
 //
 // The run's ID is the message's idempotency-key header, or else its queue's
 // name and its ID, so a redelivery starts nothing.
@@ -55,8 +55,11 @@ func (s starter) Handle(ctx context.Context, req *subscriber.Request) (none subs
 	if id := req.Headers["rabbitmq.correlation_id"]; options.correlation == "" && printable(id, maxID) {
 		options.correlation = id
 	}
-	if !req.NoReply {
-		options.reply = &reply{req.Headers}
+	if responses, _ := s.rt.Queues(); !req.NoReply {
+		if responses.Name == "" {
+			return none, errors.New("the engine has no response queue; give it WithResponseQueue too")
+		}
+		options.reply = &reply{responses.Name, req.Headers}
 		if encoded, _ := marshal(req.Headers); len(encoded) > maxReplyHeaders {
 			return none, subscriber.Reject(fmt.Errorf("the headers are %w to keep for the response: the limit is %d bytes", subscriber.ErrTooLarge, maxReplyHeaders))
 		}

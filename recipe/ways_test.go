@@ -3,8 +3,10 @@ package recipe_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -76,6 +78,59 @@ func TestRedeliveryStartsNothingAndAnOutageAcksNothing(t *testing.T) {
 		time.Sleep(time.Minute)
 		expect.NoError(t, r.Ready(t.Context()))
 		expect.Equal(t, "requests, runs and calls", []int{mq.Len("requests"), len(r.list(recipe.Filter{})), len(r.called())}, []int{0, 1, 1})
+	})
+}
+
+// requested has n messages start runs of "r".
+func (r *rig) requested(n int, body string) {
+	requests := subscribertest.NewQueue("requests")
+	defer requests.Close()
+	expect.NoError(r.T, errors.Join(subscriber.NewClient(requests).SendAll(r.Context(), slices.Repeat([]subscriber.Message{{Body: []byte(body)}}, n))...))
+	s := subscriber.New(requests, r.options()...)
+	r.Subscribe(s, "r", nil, subscriber.Respond())
+	defer launch(r.T, s.Run)()
+	time.Sleep(100 * time.Millisecond)
+}
+
+func TestADrainAnswersTheRunsThatItFinishes(t *testing.T) {
+	bubble(t, func(r *rig) {
+		stop := r.work(recipe.New("r", r.step("a", sleeping(time.Second))))
+		r.requested(1, "")
+		stop()
+		expect.Equal(r.T, "response", string(subscribertest.Next(r.T, r.responses).Body), `{"data":["a"]}`)
+	})
+}
+
+func TestAnotherProgramOnTheStorePublishesNothingOfOurs(t *testing.T) {
+	bubble(t, func(r *rig) {
+		launch(r.T, recipe.NewEngine(r.store, subscriber.WithLogger(slog.New(slog.DiscardHandler)), subscriber.WithResponseQueue(subscribertest.NewQueue("theirs"))).Run)
+		r.work(recipe.New("r", r.step("a", failing(subscriber.Reject(nil)))))
+		r.requested(100, "")
+		for range 100 {
+			subscribertest.Next(r.T, r.responses)
+			subscribertest.Next(r.T, r.dead)
+		}
+	})
+}
+
+func TestADeadLetterQueueThatIsDownHoldsUpNoResponse(t *testing.T) {
+	bubble(t, func(r *rig) {
+		mq := &testmq.Service{Fault: func(op string, _ int) int {
+			return map[bool]int{true: http.StatusBadGateway}[op == testmq.Send && time.Now().Minute() == 0]
+		}}
+		r.Engine = r.newEngine(subscriber.WithDeadLetterQueue(mq.Queue("dead-letters")), subscriber.WithLogger(slog.New(slog.DiscardHandler)))
+		r.Workers = 4
+		r.work(recipe.New("r", r.step("a", failing(subscriber.Reject(nil)))))
+		r.requested(20, "")
+		for range 20 {
+			subscribertest.Next(r.T, r.responses)
+		}
+		expect.Equal(r.T, "seconds", time.Now().Second(), 0)
+		id := r.list(recipe.Filter{})[0]
+		expect.Fails(r.T, r.Purge(r.Context(), id), "yet to publish")
+		time.Sleep(2 * time.Minute)
+		expect.Equal(r.T, "published", mq.Len("dead-letters"), 20)
+		expect.NoError(r.T, r.Purge(r.Context(), id))
 	})
 }
 

@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ncruces/go-sqlite3"
+
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/storequeue"
 	"github.com/subscriber/subscriber/internal/wake"
@@ -69,6 +71,12 @@ func (s *Store) use(ctx context.Context, pool chan *conn, do func(*conn) error) 
 	if err == nil {
 		c.ctx = ctx
 		err = do(c)
+	}
+	if errors.Is(err, sqlite3.FULL) && c != nil {
+		_, _, _ = c.db.WALCheckpoint("", sqlite3.CHECKPOINT_PASSIVE) // so that the log can reuse its own space
+	}
+	if errors.Is(err, sqlite3.IOERR) {
+		return fmt.Errorf("sqlite %s: %w; the disk may be full", s.path, err)
 	}
 	if err != nil {
 		return fmt.Errorf("sqlite %s: %w", s.path, err)

@@ -31,7 +31,7 @@ func (c Claim) Admit(now, allowed time.Time, leases int) int {
 		n = min(n, c.Concurrency-leases)
 	}
 	if c.Interval > 0 {
-		if now.Before(allowed) {
+		if now.Before(c.from(now, allowed)) {
 			return 0
 		}
 		n = min(n, 1+int(now.Sub(c.from(now, allowed))/c.Interval))
@@ -44,8 +44,9 @@ func (c Claim) Spend(now, allowed time.Time, n int) time.Time {
 	return c.from(now, allowed).Add(time.Duration(n) * c.Interval)
 }
 
+// from ignores a next allowed time that only a slower rate can have set.
 func (c Claim) from(now, allowed time.Time) time.Time {
-	if earliest := now.Add(-max(catchUp-c.Interval, 0)); allowed.Before(earliest) {
+	if earliest := now.Add(-max(catchUp-c.Interval, 0)); allowed.Before(earliest) || allowed.Sub(now) > c.Interval+time.Second {
 		return earliest
 	}
 	return allowed

@@ -75,6 +75,11 @@ type Filter struct {
 	Before  *Entry // its ID and Created are enough
 }
 
+// Matches applies the parts of the filter that the store cannot.
+func (f Filter) Matches(e Entry) bool {
+	return (f.Reason == "" || e.Reason == f.Reason) && strings.Contains(e.Cause, f.Cause)
+}
+
 // A List reads one store. Either half may be missing.
 type List struct {
 	Letters subscriber.DeadLetters
@@ -97,8 +102,7 @@ func (l List) All(ctx context.Context, f Filter) iter.Seq2[Entry, error] {
 	}
 	return func(yield func(Entry, error) bool) {
 		for e, err := range seq.Merge(func(a, b Entry) int { return b.Created.Compare(a.Created) }, sources...) {
-			matches := (f.Reason == "" || e.Reason == f.Reason) && strings.Contains(e.Cause, f.Cause)
-			if (matches || err != nil) && !yield(e, err) {
+			if (err != nil || f.Matches(e)) && !yield(e, err) {
 				return
 			}
 		}

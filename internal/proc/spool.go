@@ -1,6 +1,8 @@
 package proc
 
 import (
+	"bytes"
+	"io"
 	"os"
 )
 
@@ -35,14 +37,23 @@ func (s *Spool) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// Bytes returns the output, which must be within the limit.
-func (s *Spool) Bytes() ([]byte, error) {
+// Bytes returns the output, which must be within the limit. If that is large,
+// admit, unless it is nil, is shown it first and can refuse.
+func (s *Spool) Bytes(admit func(io.Reader) error) ([]byte, error) {
 	if s.file == nil || s.err != nil {
 		return s.buf, s.err
 	}
-	all := make([]byte, s.Size-len(s.buf), s.Size)
-	_, err := s.file.ReadAt(all, 0)
-	return append(all, s.buf...), err
+	reader := func() io.Reader {
+		return io.MultiReader(io.NewSectionReader(s.file, 0, int64(s.Size-len(s.buf))), bytes.NewReader(s.buf))
+	}
+	if admit != nil {
+		if err := admit(reader()); err != nil {
+			return nil, err
+		}
+	}
+	all := make([]byte, s.Size)
+	_, err := io.ReadFull(reader(), all)
+	return all, err
 }
 
 // Discard removes the temporary file, if there is one.
