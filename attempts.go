@@ -53,8 +53,6 @@ func (a *attempts) begin(ctx context.Context) error {
 	return a.save(ctx, 1)
 }
 
-func (a *attempts) refund(ctx context.Context) error { return a.save(ctx, -1) }
-
 func (a *attempts) fail(ctx context.Context, failure error, delay time.Duration) error {
 	a.ExitCode, _ = explain(failure)
 	a.NotBefore, a.Cause = time.Now().Add(delay), a.rt.Cause(failure)

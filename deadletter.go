@@ -43,7 +43,7 @@ type DeadLetter struct {
 	MessageID string
 	Attempts  int
 	Message
-	Raw []byte // the message as its queue stored it, if that is known
+	Raw []byte // the message as its queue stored it, if that is known and not very large
 }
 
 // storedLetter is a dead letter's data in a store.
@@ -63,26 +63,38 @@ const (
 	stateDead    = "dead"
 	// storeTries outlasts a hiccup. After that the message stays on its queue.
 	storeTries = 7
+	// Above this, the raw form of a message that was decoded is not worth a second copy.
+	maxRaw = 1 << 20
 )
 
-// bury makes a dead letter safe. If it fails, the message must stay on its queue.
-func (rt *Runtime) bury(ctx context.Context, letter DeadLetter) error {
+var errNowhere = errors.New("there is no store or dead-letter queue to keep it in")
+
+// bury makes a dead letter safe. If it fails, the message must stay on its
+// queue. Otherwise publish, unless it is nil, is all that is left to do.
+func (rt *Runtime) bury(ctx context.Context, letter DeadLetter) (publish func() error, err error) {
+	if len(letter.Raw) > maxRaw && letter.Reason != ReasonUndecodable {
+		letter.Raw = nil
+	}
 	// A redelivery gets the same ID, and so is not kept twice.
 	letter.ID = text.Digest(letter.Queue, letter.MessageID, string(letter.Reason), string(letter.Body), string(letter.Raw))
-	kept, stored := rt.settings.discard, errors.New("there is no store or dead-letter queue to keep it in")
-	if !kept && rt.writer != nil {
-		stored = rt.storeLetter(ctx, letter)
-		kept = stored == nil
+	switch {
+	case rt.settings.discard:
+	case rt.writer != nil:
+		err = rt.storeLetter(ctx, letter)
+	default:
+		err = errNowhere
 	}
-	if !kept && rt.deadLetters == nil {
-		return stored
+	if rt.deadLetters != nil {
+		if err == nil {
+			publish = func() error { return rt.publishDead(ctx, letter, true) }
+		} else if errors.Is(err, errNowhere) || errors.Is(err, ErrTooLarge) { // a store that is only down gets its copy at the next delivery
+			err = rt.publishDead(ctx, letter, false)
+		}
 	}
-	// A store that is only down will get its copy at the next delivery.
-	if !kept && rt.writer != nil && !errors.Is(stored, ErrTooLarge) {
-		return stored
+	if err == nil {
+		rt.NoteDead(ctx, letter)
 	}
-	rt.NoteDead(ctx, letter)
-	return rt.publishDead(ctx, letter, kept)
+	return publish, err
 }
 
 func (rt *Runtime) storeLetter(ctx context.Context, l DeadLetter) error {

@@ -39,12 +39,15 @@ type dispatcher struct {
 	blockers int    // messages of blocking handlers, waiting or running
 	blocked  bool   // one of them has left the line
 
-	jobs      int
-	held      map[string]*job
-	backoffs  map[*job]*time.Timer
-	timer     *time.Timer
-	wakeAt    time.Time
-	interrupt context.CancelFunc // ends the latest receive
+	jobs, bytes int
+	aside       int           // jobs that only wait for the dead-letter queue
+	lease       time.Duration // of the latest message
+	shedUntil   time.Time     // when the messages that were shed are back
+	held        map[string]*job
+	backoffs    map[*job]*time.Timer
+	timer       *time.Timer
+	wakeAt      time.Time
+	interrupt   context.CancelFunc // ends the latest receive
 
 	trustedAt time.Time
 	refused   chan error
@@ -80,6 +83,7 @@ func (d *dispatcher) advance() {
 		r.active = r.load > 0 || d.seen-r.lastSeen < recentMessages
 		return !r.active
 	})
+	d.shed()
 	for len(d.line) > 0 && !d.blocked && d.window.landed(d.line[0].barrier) {
 		j := d.line[0]
 		if j.route.blocking && slices.ContainsFunc(d.active, func(r *route) bool { return len(r.waiting) > 0 }) {
@@ -104,7 +108,7 @@ func (d *dispatcher) startWaiting(r *route) {
 		}
 		j := r.waiting[0]
 		r.waiting[0], r.waiting = nil, r.waiting[1:]
-		r.running++
+		r.running, r.startedAt = r.running+1, time.Now()
 		if r.serial() {
 			j.after, j.answered = r.answered, make(chan struct{})
 			r.answered = j.answered
@@ -118,17 +122,26 @@ func (d *dispatcher) receiveMore() {
 	if d.blockers > 0 || d.requests.pacer.busy() || d.rt.responses != nil && d.rt.responses.pacer.busy() {
 		return
 	}
-	room, slots := 0, 0
+	room, slots, full := 0, 0, 0
 	for _, r := range d.active {
 		n := r.room(&d.window)
 		if n < 0 {
 			return // the rest of the backlog is for other subscribers
 		}
 		room, slots = room+n, slots+max(r.limit, n)
+		if n == 0 && r != d.unusable {
+			full++
+		}
+	}
+	if full == len(d.routes) {
+		return // whatever came would only wait
 	}
 	d.window.clamp(slots)
 	for n := d.window.want(room); n > 0; n = d.window.want(room) {
-		wait := time.Until(d.window.notBefore)
+		wait := max(time.Until(d.window.notBefore), time.Until(d.shedUntil))
+		if !d.canHoldMore() {
+			wait = time.Second
+		}
 		if wait <= 0 {
 			wait = d.requests.pacer.take(false)
 		}
@@ -163,7 +176,7 @@ func (d *dispatcher) receive(ctx context.Context, cancel context.CancelFunc, num
 	}
 	jobs := make([]*job, len(deliveries))
 	for i, delivery := range deliveries {
-		jobs[i] = d.newJob(delivery)
+		jobs[i] = d.newJob(delivery, took)
 	}
 	d.event(func() {
 		if err == nil {
@@ -174,7 +187,7 @@ func (d *dispatcher) receive(ctx context.Context, cancel context.CancelFunc, num
 		}
 		d.window.land(number, len(jobs), took, err)
 		for _, j := range jobs {
-			d.jobs++
+			d.jobs, d.bytes, d.lease = d.jobs+1, d.bytes+j.size(), j.Lease
 			d.admit(j)
 			d.window.fit(j.route.room(&d.window) >= 0 && !j.route.blocking)
 		}
@@ -234,9 +247,19 @@ func (d *dispatcher) returned(j *job) {
 	}
 }
 
+// stepAside frees a route of a job that only waits for the dead-letter queue, unless too many do.
+func (d *dispatcher) stepAside(r *route) (aside bool) {
+	d.event(func() {
+		if aside = d.aside < maxAside; aside {
+			d.aside, r.settling = d.aside+1, r.settling-1
+		}
+	})
+	return aside
+}
+
 // leave forgets a settled job.
 func (d *dispatcher) leave(j *job) {
-	d.jobs--
+	d.jobs, d.bytes = d.jobs-1, d.bytes-j.size()
 	j.left = true
 	d.rt.metrics.inFlight.Add(d.settling, -1)
 	if d.held[j.ID] == j {

@@ -127,7 +127,7 @@ func (e *Exec) runOnce(ctx context.Context, req *Request) (Message, error) {
 	if errors.Is(err, syscall.E2BIG) {
 		return Message{}, Reject(&ExitError{Code: -1, Cause: fmt.Errorf("the headers cannot be passed to a command: together they are %w", ErrTooLarge)})
 	} else if err != nil {
-		return Message{}, &ExitError{Code: -1, Cause: err}
+		return Message{}, notStarted(err)
 	}
 	defer p.Stdin.Close()
 	go func() {
@@ -141,7 +141,7 @@ func (e *Exec) runOnce(ctx context.Context, req *Request) (Message, error) {
 	if req.NoReply {
 		stdout = io.Discard
 	}
-	stderr := &stderrLog{ctx: ctx, log: loggerOf(req)}
+	stderr := &stderrLog{ctx: ctx, req: req}
 	outputs := []*proc.Output{proc.Copy(stdout, p.Stdout), proc.Copy(stderr, p.Stderr)}
 
 	var cause error
@@ -166,9 +166,14 @@ func (e *Exec) runOnce(ctx context.Context, req *Request) (Message, error) {
 	return Message{Body: body}, err
 }
 
+func notStarted(err error) error {
+	return &ExitError{Code: -1, Cause: fmt.Errorf("%w: %w", errNotStarted, err)}
+}
+
 func exitError(state *os.ProcessState, stderr string) *ExitError {
 	exit := &ExitError{Code: state.ExitCode(), Stderr: stderr, interrupted: proc.Interrupted(state)}
-	if exit.Code < 0 {
+	if exit.Code <= 0 {
+		exit.Code = -1
 		exit.Cause = errors.New(state.String())
 	}
 	return exit

@@ -31,6 +31,9 @@ type worker struct {
 	copied *proc.Output
 	limit  atomic.Int64
 	lines  chan line // closed at the end of the output
+
+	used   bool // it has answered before
+	unread bool // it had read none of the latest message when it ended or spoke
 }
 
 // A line's reader discards its spool.
@@ -63,17 +66,28 @@ func (e *Exec) converse(ctx context.Context, req *Request) (Message, error) {
 	if err != nil {
 		return Message{}, err
 	}
-	w, err := e.worker(ctx, req)
-	if err != nil {
-		return Message{}, &ExitError{Code: -1, Cause: err}
+	request = append(request, '\n')
+	for {
+		w, err := e.worker(ctx, req)
+		if err != nil {
+			return Message{}, notStarted(err)
+		}
+		result, healthy, err := w.ask(ctx, req, request)
+		// A process that ended or spoke before it read this message did so over its last one.
+		if !healthy && w.used && w.unread && ctx.Err() == nil {
+			continue
+		}
+		e.pool.put(w, healthy)
+		return result, err
 	}
-	result, healthy, err := w.ask(ctx, req, append(request, '\n'))
-	e.pool.mu.Lock()
-	defer e.pool.mu.Unlock()
-	if e.pool.deaths++; healthy {
-		e.pool.idle, e.pool.deaths = append(e.pool.idle, w), 0
+}
+
+func (p *pool) put(w *worker, healthy bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.deaths++; healthy {
+		w.used, p.idle, p.deaths = true, append(p.idle, w), 0
 	}
-	return result, err
 }
 
 // worker returns an idle process, or starts one.
@@ -88,7 +102,7 @@ func (e *Exec) worker(ctx context.Context, req *Request) (*worker, error) {
 			loggerOf(req).WarnContext(ctx, "replacing a persistent command that exited or printed while idle")
 			w.stop(0)
 		default:
-			w.stderr.restart(ctx, loggerOf(req))
+			w.stderr.restart(ctx, req)
 			return w, nil
 		}
 	}
@@ -105,7 +119,7 @@ func (e *Exec) worker(ctx context.Context, req *Request) (*worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	w = &worker{Process: p, stderr: &stderrLog{ctx: ctx, log: loggerOf(req)}, lines: make(chan line, 1)}
+	w = &worker{Process: p, stderr: &stderrLog{ctx: ctx, req: req}, lines: make(chan line, 1)}
 	w.limit.Store(defaultMaxOutput)
 	w.copied = proc.Copy(w.stderr, p.Stderr)
 	go w.read()
@@ -145,9 +159,9 @@ func (w *worker) ask(ctx context.Context, req *Request, request []byte) (_ Messa
 	w.limit.Store(int64(limit + min(5*limit, defaultMaxOutput) + 64<<10)) // with room for escapes and headers
 
 	// The process may answer, or die, before it has read everything.
-	written := make(chan struct{})
+	written, n := make(chan struct{}), 0
 	go func() {
-		_, _ = w.Stdin.Write(request)
+		n, _ = w.Stdin.Write(request)
 		close(written)
 	}()
 
@@ -162,6 +176,12 @@ func (w *worker) ask(ctx context.Context, req *Request, request []byte) (_ Messa
 		}
 	case <-ctx.Done():
 		return Message{}, false, &ExitError{Code: -1, Stderr: w.stop(0), Cause: context.Cause(ctx)}
+	}
+	select {
+	case <-written:
+		w.unread = w.Unread() >= n
+	case <-time.After(time.Second): // its input is full
+		w.unread = false
 	}
 	if !answered {
 		stderr := w.stop(time.Second)
@@ -179,7 +199,7 @@ func (w *worker) ask(ctx context.Context, req *Request, request []byte) (_ Messa
 		return Message{}, false, err
 	}
 	result, failure, err := parseAnswer(printed, req.ID)
-	if err == nil && l.more {
+	if err == nil && (l.more || w.unread) {
 		err = errors.New("more than one line for a message")
 	}
 	if err != nil {
@@ -189,9 +209,8 @@ func (w *worker) ask(ctx context.Context, req *Request, request []byte) (_ Messa
 	select {
 	case <-written:
 		return result, true, failure
-	case <-ctx.Done():
-		w.stop(0)
-		return result, false, failure
+	default:
+		return Message{}, false, &ExitError{Code: -1, Stderr: w.stop(0), Cause: errors.New("the persistent command answered before it had read the message")}
 	}
 }
 

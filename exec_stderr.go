@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"sync"
 
+	"github.com/subscriber/subscriber/internal/mask"
 	"github.com/subscriber/subscriber/internal/text"
 )
 
@@ -21,7 +22,8 @@ const (
 type stderrLog struct {
 	mu           sync.Mutex
 	ctx          context.Context
-	log          *slog.Logger
+	req          *Request
+	masker       *mask.Masker // made on first need
 	line, tail   []byte
 	lines, bytes int
 }
@@ -49,12 +51,23 @@ func (s *stderrLog) full() bool { return s.lines >= stderrLines || s.bytes >= st
 
 func (s *stderrLog) flush() {
 	if line := bytes.TrimRight(s.line, "\r\n"); len(line) > 0 {
-		s.log.InfoContext(s.ctx, "command stderr", "stderr", string(line))
+		loggerOf(s.req).InfoContext(s.ctx, "command stderr", "stderr", s.mask(line))
 		if s.lines, s.bytes = s.lines+1, s.bytes+len(line); s.full() {
-			s.log.WarnContext(s.ctx, "the rest of the command's stderr is not logged")
+			loggerOf(s.req).WarnContext(s.ctx, "the rest of the command's stderr is not logged")
 		}
 	}
 	s.line = s.line[:0]
+}
+
+// mask hides the request's own credentials, which a script that traces itself would print.
+func (s *stderrLog) mask(output []byte) string {
+	if len(output) == 0 {
+		return ""
+	}
+	if s.masker == nil {
+		s.masker = new(mask.OfHeaders(s.req.Headers))
+	}
+	return s.masker.Text(string(output))
 }
 
 // finish logs an unfinished line and returns the end of the output.
@@ -62,13 +75,13 @@ func (s *stderrLog) finish() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.flush()
-	return text.Tail(string(s.tail), stderrKept)
+	return text.Tail(s.mask(s.tail), stderrKept)
 }
 
 // restart turns to the next message of a persistent command.
-func (s *stderrLog) restart(ctx context.Context, log *slog.Logger) {
+func (s *stderrLog) restart(ctx context.Context, req *Request) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.flush()
-	s.ctx, s.log, s.tail, s.lines, s.bytes = ctx, log, s.tail[:0], 0, 0
+	s.ctx, s.req, s.masker, s.tail, s.lines, s.bytes = ctx, req, nil, s.tail[:0], 0, 0
 }

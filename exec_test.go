@@ -156,6 +156,27 @@ func TestPersistentProcessIsReusedAndReplaced(t *testing.T) {
 	}
 }
 
+func TestPersistentProcessThatRetiresFailsNoMessage(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux tells what a process has not read")
+	}
+	for _, retires := range []string{"exit", `echo '{"body":"stray"}'; sleep 5`} {
+		e := shell(t, `read -r line; echo '{"body":"ok"}'; sleep 0.05; `+retires)
+		e.Persistent = true
+		for range 3 {
+			got, err := attempt(t.Context(), e, "")
+			expect.NoError(t, err)
+			expect.Equal(t, "answer", got, "ok")
+		}
+	}
+}
+
+func TestExecMasksTheRequestsCredentials(t *testing.T) {
+	response, _ := subscribertest.Handle(t, shell(t, `set -x; false "$SIMPLEMQ_HEADER_AUTHORIZATION"`), message{Headers: headers{"authorization": "Bearer 0123456789"}})
+	expect.Contains(t, string(response.Body), "false", "********")
+	expect.Lacks(t, string(response.Body), "0123456789")
+}
+
 func TestExampleWorkers(t *testing.T) {
 	for program, script := range map[string]string{"python3": "upper.py", "node": "upper.js"} {
 		t.Run(program, func(t *testing.T) {

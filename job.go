@@ -10,13 +10,11 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
-
-	"github.com/subscriber/subscriber/internal/wake"
 )
 
 const (
-	// maxBackoffs bounds the messages held for a retry. More are given back to wait on the queue.
-	maxBackoffs = 1000
+	// maxAside bounds the messages held for a retry, and those held for the dead-letter queue.
+	maxAside = 1000
 	// redelivery is the wait after a failure that nothing counts.
 	redelivery = 5 * time.Second
 )
@@ -43,23 +41,11 @@ type job struct {
 	left    bool
 }
 
-// A verdict says what follows an attempt. The zero value deletes the message.
-type verdict struct {
-	result  Message
-	err     error
-	respond bool
-	dead    Reason
-
-	again bool // the message is not done, and comes again after delay
-	delay time.Duration
-	timed bool // and the delay was asked for, so it is worth holding the message
-}
-
-func (d *dispatcher) newJob(delivery *Delivery) *job {
+func (d *dispatcher) newJob(delivery *Delivery, roundTrip time.Duration) *job {
 	j := &job{Delivery: delivery, d: d, attempt: max(delivery.Attempt-1, 0)}
 	j.route, j.unusable = d.match(delivery)
 	j.log = d.rt.Log.With("handler", j.route.name, "messageId", j.ID)
-	j.hold()
+	j.hold(roundTrip)
 	m := &d.rt.metrics
 	m.received.Add(d.settling, 1)
 	m.inFlight.Add(d.settling, 1)
@@ -101,10 +87,16 @@ func (j *job) work() {
 	v := j.decide(ctx)
 	d.event(func() { d.returned(j) })
 
-	err := j.answer(ctx, v)
+	publish, err := j.answer(ctx, v)
+	aside := publish != nil && d.stepAside(r)
+	if publish != nil && err == nil {
+		err = publish()
+	}
 	if err != nil {
 		j.log.ErrorContext(ctx, "the message stays on its queue", "cause", v.err, "error", err)
-		v.again, v.delay = true, redelivery
+		if v.again, v.delay = true, redelivery; v.dead != ReasonExhausted {
+			j.refund(ctx)
+		}
 	}
 	held := false
 	if !v.again {
@@ -117,127 +109,20 @@ func (j *job) work() {
 	}
 	d.rt.endSpan(span, cmp.Or(err, v.err))
 	d.event(func() {
-		if r.settling--; !held {
+		if aside {
+			d.aside--
+		} else {
+			r.settling--
+		}
+		if !held {
 			d.leave(j)
 		}
 	})
 }
 
-// decide makes an attempt if one is due, and judges it.
-func (j *job) decide(ctx context.Context) verdict {
-	r := j.route
-	switch {
-	case j.done:
-		return verdict{}
-	case j.ctx.Err() != nil:
-		return verdict{again: true}
-	case r.handler == nil:
-		j.d.rt.metrics.dropped.Add(ctx, 1)
-		return j.unusable
-	}
-	if j.attempt++; r.retry != nil {
-		if v, due := j.count(ctx); !due {
-			return v
-		}
-	}
-
-	result, err := j.execute(ctx)
-	switch {
-	case err == nil:
-		return verdict{result: result, respond: r.respond}
-	case errors.Is(err, ErrNoResponse):
-		return verdict{}
-	case errors.Is(err, errAborted), errors.Is(err, ErrLeaseLost) && j.lost.Load():
-		if j.attempts != nil && errors.Is(err, errAborted) {
-			_ = j.attempts.refund(ctx) // at worst an attempt is used
-		}
-		return verdict{err: err, again: true}
-	case errors.Is(err, ErrRejected), errors.Is(err, ErrUnrecoverable):
-		return verdict{err: err, dead: ReasonRejected, respond: r.respond}
-	case r.retry != nil && !r.retry.Allows(j.attempt+1):
-		_ = j.attempts.fail(ctx, err, 0) // at worst the cause is forgotten
-		return verdict{err: err, dead: ReasonExhausted, respond: r.respond}
-	case r.retry != nil:
-		delay := r.retry.Delay(j.attempt, err)
-		_ = j.attempts.fail(ctx, err, delay) // at worst the retry comes early
-		return verdict{err: err, again: true, delay: delay, timed: true}
-	case r.respond && !errors.Is(err, errRetry):
-		return verdict{err: err, respond: true}
-	}
-	policy := Retry{}
-	if j.Attempt == 0 {
-		policy.Backoff = redelivery
-	}
-	o, _ := errors.AsType[*outcome](err)
-	return verdict{err: err, again: true, delay: policy.Delay(j.attempt, err), timed: o != nil && o.after > 0}
-}
-
-// count records the attempt in the store, or says why there is none to make now.
-func (j *job) count(ctx context.Context) (v verdict, due bool) {
-	a, err := j.d.rt.loadAttempts(ctx, j.d.requests.info.Name, j.ID)
-	if err == nil {
-		j.attempts, j.attempt = a, a.record.Attempts
-		if !j.route.retry.Allows(j.attempt + 1) {
-			return verdict{err: a.lastFailure(), dead: ReasonExhausted, respond: j.route.respond}, false
-		}
-		if wait := time.Until(a.NotBefore); wait > 0 {
-			return verdict{again: true, delay: wait, timed: true}, false
-		}
-		j.attempt++
-		err = a.begin(ctx)
-	}
-	if err != nil {
-		j.log.ErrorContext(ctx, "cannot count the attempt, so the message waits", "error", err)
-		return verdict{err: err, again: true, delay: redelivery}, false
-	}
-	return verdict{}, true
-}
-
-func (j *job) execute(ctx context.Context) (Message, error) {
-	d, r := j.d, j.route
-	req := &Request{Message: j.Message, ID: j.ID, Queue: d.requests.info.Name, Attempt: j.attempt, Log: j.log, NoReply: !r.respond}
-	if r.respond {
-		req.MaxOutput = d.rt.responses.info.MaxSize
-	}
-	r.logStart(ctx, req)
-	start := time.Now()
-	result, err := d.rt.Call(trace.ContextWithSpan(j.ctx, trace.SpanFromContext(ctx)), r.name, r.wrapped, req, r.timeout)
-	took := time.Since(start)
-	d.rt.metrics.duration.Record(ctx, took.Seconds(), r.label)
-
-	cause := ""
-	if err == nil || errors.Is(err, ErrNoResponse) {
-		d.rt.metrics.processed.Add(ctx, 1, r.label)
-		j.log.DebugContext(ctx, "message handled", "duration", took)
-	} else if interruption := j.interruption(err); interruption != nil {
-		return Message{}, interruption
-	} else {
-		cause = cmp.Or(d.rt.Cause(err), "failed")
-		d.rt.metrics.errors.Add(ctx, 1, r.label)
-		if errors.Is(err, errRetry) {
-			j.log.InfoContext(ctx, "handler asked for a retry", "attempt", j.attempt, "cause", cause)
-		} else {
-			j.log.ErrorContext(ctx, "handler failed", "attempt", j.attempt, "error", cause)
-		}
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	r.record(took, cause)
-	return result, err
-}
-
-// interruption returns the cause if a failure is our doing and not the handler's.
-func (j *job) interruption(failure error) error {
-	// The signal that stops us can reach a command too: from a service manager,
-	// or from a terminal in the instant before the command has its own group.
-	if exit, ok := errors.AsType[*ExitError](failure); ok && exit.interrupted && !wake.Sleep(j.d.stopping, 100*time.Millisecond) {
-		return errAborted
-	}
-	return context.Cause(j.ctx)
-}
-
 // answer keeps the dead letter and sends the response that a verdict calls for.
-func (j *job) answer(ctx context.Context, v verdict) error {
+// It returns what is left to do for a dead letter, if anything.
+func (j *job) answer(ctx context.Context, v verdict) (publish func() error, err error) {
 	rt := j.d.rt
 	if j.answered != nil {
 		defer close(j.answered)
@@ -246,18 +131,18 @@ func (j *job) answer(ctx context.Context, v verdict) error {
 		<-j.after
 	}
 	if v.dead != "" {
-		err := rt.bury(ctx, DeadLetter{
+		publish, err = rt.bury(ctx, DeadLetter{
 			Reason: v.dead, Cause: rt.Cause(v.err), Handler: j.route.name, Queue: j.d.requests.info.Name,
 			MessageID: j.ID, Attempts: j.attempt, Message: j.Message, Raw: j.Raw,
 		})
 		if err != nil {
-			return fmt.Errorf("cannot keep a dead letter: %w", err)
+			return nil, fmt.Errorf("cannot keep a dead letter: %w", err)
 		}
 	}
 	if v.respond || v.dead != "" && j.awaited() && rt.responses != nil {
-		return rt.Respond(ctx, j.route.name, j.ID, j.Headers, v.result, v.err)
+		err = rt.Respond(ctx, j.route.name, j.ID, j.Headers, v.result, v.err)
 	}
-	return nil
+	return publish, err
 }
 
 // backOff holds the message, outside any slot, for a delay that its queue cannot keep.
@@ -270,7 +155,7 @@ func (j *job) backOff(v verdict) (held bool) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if len(d.backoffs) >= maxBackoffs || d.stopping.Err() != nil {
+	if len(d.backoffs) >= maxAside || d.stopping.Err() != nil {
 		return false
 	}
 	d.backoffs[j] = time.AfterFunc(v.delay, func() {

@@ -9,6 +9,9 @@ import (
 	"github.com/subscriber/subscriber/internal/wake"
 )
 
+// renewals is how often a lease is extended in its own length, which leaves time to try again.
+const renewals = 3
+
 // A lease keeps one delivery held. Its context ends when the delivery is lost.
 type lease struct {
 	ctx    context.Context
@@ -21,7 +24,7 @@ type lease struct {
 	unwatch func() bool
 }
 
-func (j *job) hold() {
+func (j *job) hold(roundTrip time.Duration) {
 	j.ctx, j.cancel = context.WithCancelCause(j.d.working)
 	if j.Lost != nil {
 		j.unwatch = context.AfterFunc(j.Lost, j.lose)
@@ -29,17 +32,16 @@ func (j *job) hold() {
 	if j.Lease > 0 {
 		ends := time.Now().Add(j.Lease)
 		j.renewed = make(chan struct{})
-		j.renewal = time.AfterFunc(j.Lease/3, func() { j.renew(ends) })
+		j.renewal = time.AfterFunc(j.Lease/renewals, func() { j.renew(ends, roundTrip) })
 	}
 }
 
-// renew extends the lease when a third of it has passed, which leaves time to try again.
-func (j *job) renew(ends time.Time) {
+func (j *job) renew(ends time.Time, roundTrip time.Duration) {
 	defer close(j.renewed)
 	requests := j.d.requests
 	for left := time.Until(ends); left > 0; left = time.Until(ends) {
 		requests.pacer.take(true)
-		timeout := min(max(left/2, min(left, time.Second)), callTimeout)
+		timeout := min(max(left/2, time.Second, 2*roundTrip), left, callTimeout)
 		err := requests.call(j.ctx, "extend", timeout, func(ctx context.Context) error {
 			lease, err := j.Extend(ctx)
 			if err == nil {
@@ -50,7 +52,7 @@ func (j *job) renew(ends time.Time) {
 		if errors.Is(err, ErrLeaseLost) {
 			break
 		}
-		pause := time.Until(ends) / 3
+		pause := time.Until(ends) / renewals
 		if err != nil {
 			pause = min(pause/2, time.Second)
 		}

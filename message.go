@@ -64,5 +64,6 @@ func (m Message) Header(name string) string {
 
 // awaited reports whether a caller is waiting for a response to the message.
 func (m Message) awaited() bool {
-	return m.Headers[headerReplyTo] != "" || m.Headers[headerCallID] != "" && m.Header(headerStatus) == ""
+	isResponse := m.Header(headerStatus) != "" || m.Headers[headerResponders] != ""
+	return m.Headers[headerReplyTo] != "" || m.Headers[headerCallID] != "" && !isResponse
 }

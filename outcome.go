@@ -16,9 +16,10 @@ var (
 	// ErrNoResponse is returned by a handler whose message is done and gets no response.
 	ErrNoResponse = errors.New("no response")
 
-	errRetry    = errors.New("retry requested")
-	errTimedOut = errors.New("timed out")
-	errAborted  = errors.New("the shutdown was cut short")
+	errRetry      = errors.New("retry requested")
+	errTimedOut   = errors.New("timed out")
+	errNotStarted = errors.New("cannot start the command")
+	errAborted    = errors.New("the shutdown was cut short")
 )
 
 // Reject marks a failure that no retry can mend. The message or run becomes a dead letter at once.

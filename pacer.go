@@ -71,10 +71,13 @@ func (p *pacer) take(urgent bool) time.Duration {
 	}
 	p.limiter.SetLimitAt(now, rate.Limit(limit))
 	p.limiter.SetBurstAt(now, 1+int(limit/50)) // makes up for late timers
-	if missing := 1 - p.limiter.TokensAt(now); missing > 0 && !urgent {
+	missing := 1 - p.limiter.TokensAt(now)
+	if missing > 0 && !urgent {
 		return max(time.Duration(min(missing/limit, 1)*float64(time.Second)), time.Millisecond)
 	}
-	p.limiter.ReserveN(now, 1)
+	if missing <= 1+limit { // or the debt could grow without end
+		p.limiter.ReserveN(now, 1)
+	}
 	return 0
 }
 
@@ -91,12 +94,24 @@ func (p *pacer) wait(ctx context.Context) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	for d := p.take(false); d > 0; d = p.take(false) {
-		if !wake.Sleep(ctx, d) {
+	// Renewals get only half of the calls, or the deletes that would end them could starve.
+	for since := time.Now(); ; {
+		patience := time.Duration(2*float64(time.Second)/p.pace()) - time.Since(since)
+		d := p.take(patience <= 0)
+		if d == 0 {
+			return nil
+		}
+		if !wake.Sleep(ctx, min(d, patience)) {
 			return context.Cause(ctx)
 		}
 	}
-	return nil
+}
+
+// pace returns the calls a second that are allowed now.
+func (p *pacer) pace() float64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.limit(time.Now())
 }
 
 // busy reports whether calls are waiting for their turn.

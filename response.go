@@ -1,6 +1,7 @@
 package subscriber
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,10 +39,14 @@ func (rt *Runtime) Respond(ctx context.Context, name, id string, request map[str
 	if err == nil || !final(err) {
 		return err
 	}
-	return rt.bury(ctx, DeadLetter{
+	publish, err := rt.bury(ctx, DeadLetter{
 		Reason: ReasonUndeliverable, Cause: rt.Cause(err), Handler: name,
 		Queue: rt.responses.info.Name, MessageID: id, Message: response,
 	})
+	if publish != nil {
+		return publish()
+	}
+	return err
 }
 
 func (rt *Runtime) response(handler string, request map[string]string, result Message, failure error) Message {
@@ -60,7 +65,7 @@ func (rt *Runtime) response(handler string, request map[string]string, result Me
 		delete(headers, headerReplyTo)
 	} else if hasExchange || hasRoutingKey {
 		// This keeps the request's routing, so it may come back as a request.
-		headers[headerResponders] = strings.TrimPrefix(request[headerResponders]+","+url.QueryEscape(handler), ",")
+		headers[headerResponders] = strings.TrimPrefix(request[headerResponders]+","+url.QueryEscape(cmp.Or(handler, "-")), ",")
 	}
 
 	if failure == nil {

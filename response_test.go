@@ -109,9 +109,12 @@ func TestResponsesThatComeBackDoNotLoop(t *testing.T) {
 		s.Handle("one, two", nil, r.echo(0, nil), subscriber.Respond())
 		s.Handle("one", nil, r.echo(0, nil), subscriber.Respond())
 		start(r, s)
-		r.send(headers{"rabbitmq.exchange": "jobs", "rabbitmq.routing_key": "k"}, "")
-		r.send(r.response().Headers, "")
-		r.send(r.response().Headers, "")
+		r.send(headers{"rabbitmq.exchange": "jobs", "rabbitmq.routing_key": "k", "rabbitmq.header.x-call-id": "7"}, "")
+		for range 2 {
+			bridged := r.response().Headers
+			delete(bridged, "x-status")
+			r.send(bridged, "")
+		}
 		r.drain()
 		expect.Equal(r, "runs and responses", []int{len(r.ran()), r.mq.Len("responses")}, []int{2, 0})
 		expect.Contains(r, r.letters()[0].Cause, "routed back")

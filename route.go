@@ -44,6 +44,7 @@ type route struct {
 	load              int // admitted and not yet returned
 	running, settling int
 	took              time.Duration // a moving average
+	startedAt         time.Time     // of its latest job
 	active            bool
 	lastSeen          int           // the dispatcher's count at this route's latest message
 	answered          chan struct{} // closed once the job that started last has had its turn to respond

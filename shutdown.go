@@ -78,22 +78,13 @@ func (d *dispatcher) giveBack() {
 		unstarted, r.waiting = append(unstarted, r.waiting...), nil
 	}
 	unstarted, d.line = append(unstarted, d.line...), nil
-	for _, j := range unstarted {
-		j.route.load--
-	}
+	d.unadmit(unstarted)
 	for j, timer := range d.backoffs {
 		timer.Stop()
 		unstarted = append(unstarted, j)
 	}
 	clear(d.backoffs)
-	if len(unstarted) > 0 {
-		go func() {
-			for _, j := range unstarted { // one by one, to keep their order
-				j.release(d.settling, 0)
-				d.event(func() { d.leave(j) })
-			}
-		}()
-	}
+	d.releaseAll(unstarted)
 
 	select {
 	case <-d.drained:

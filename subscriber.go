@@ -73,7 +73,7 @@ func (s *Subscriber) Run(ctx context.Context) error {
 
 	defer s.rt.Observe(s.rt.metrics.stored, s.rt.observeDeadLetters)()
 	var wg sync.WaitGroup
-	if slices.ContainsFunc(s.routes, func(r *route) bool { return r.retry != nil }) {
+	if s.retries() {
 		wg.Go(func() { s.rt.sweepAttempts(ctx) })
 	}
 	s.rt.Log.InfoContext(ctx, "subscriber started", "queue", s.requests.info.Name, "handlers", len(s.routes))
@@ -93,6 +93,10 @@ func (s *Subscriber) Run(ctx context.Context) error {
 // attempt used. It does not wait for Run to return.
 func (s *Subscriber) Abort() { s.abort() }
 
+func (s *Subscriber) retries() bool {
+	return slices.ContainsFunc(s.routes, func(r *route) bool { return r.retry != nil })
+}
+
 func (s *Subscriber) check(ctx context.Context) error {
 	if s.requests == nil {
 		return errors.New("there is no request queue")
@@ -111,6 +115,13 @@ func (s *Subscriber) check(ctx context.Context) error {
 	}
 	if errs != nil {
 		return errors.Join(errs...)
+	}
+	if s.retries() { // such a handler could never run
+		bounded, cancel := context.WithTimeout(ctx, 3*time.Second)
+		defer cancel()
+		if _, err := s.rt.settings.store.Get(bounded, "probe"); errors.Is(err, ErrRefused) {
+			return err
+		}
 	}
 	return s.rt.Check(ctx)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"unicode/utf8"
 
@@ -31,6 +32,11 @@ func (in *invocation) parseHeaders() (map[string]string, error) {
 // readBody returns an operand, standard input if that is "-", and nothing if it is absent.
 func (in *invocation) readBody(ctx context.Context, operand int) ([]byte, error) {
 	if operand >= len(in.args) {
+		if f, ok := in.Stdin.(*os.File); ok {
+			if info, err := f.Stat(); err == nil && info.Mode()&os.ModeCharDevice == 0 {
+				in.notef("The body is empty. To read it from stdin, give - as the last argument.")
+			}
+		}
 		return nil, nil
 	}
 	if in.args[operand] != "-" {

@@ -12,9 +12,6 @@ import (
 	"github.com/subscriber/subscriber/internal/mask"
 )
 
-// A key shorter than this, such as "test", is hidden where it is a key, and not inside every other word.
-const minKey = 8
-
 func (in *invocation) render(ctx context.Context) error {
 	if in.configPath == "" {
 		return in.load(ctx, nil)
@@ -39,17 +36,13 @@ func (in *invocation) render(ctx context.Context) error {
 func secretsOf(result jsonnet.Result) []string {
 	secrets := slices.Clone(result.Secrets)
 	mapStrings(decodeJSON(result.JSON), "", func(name, value string) string {
-		found := []string{}
-		if mask.Credential(name) {
-			found = append(found, value)
-		}
+		secrets = append(secrets, mask.Guessed(mask.Within(name, value))...)
 		if strings.Contains(value, "://") {
 			if u, err := url.Parse(value); err == nil {
 				password, _ := u.User.Password()
-				found = append(found, password)
+				secrets = append(secrets, mask.Guessed(password)...)
 			}
 		}
-		secrets = append(secrets, slices.DeleteFunc(found, func(s string) bool { return len(s) < minKey })...)
 		return value
 	})
 	return secrets

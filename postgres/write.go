@@ -41,7 +41,7 @@ WITH w AS (
 		state = CASE WHEN w.put THEN w.state ELSE r.state END,
 		queue = CASE WHEN w.put THEN w.queue ELSE r.queue END,
 		leased = CASE WHEN w.put THEN w.leased ELSE r.leased END,
-		due = CASE WHEN w.put THEN now() + w.after ELSE r.due END,
+		due = CASE WHEN NOT w.put THEN r.due WHEN w.after < interval '0' THEN r.created + w.after ELSE now() + w.after END,
 		attempts = w.attempts, updated = now(), data = coalesce(w.data, r.data)
 	FROM w
 	WHERE w.version > 0 AND r.id = ANY (ARRAY[w.id]) AND r.version = w.version

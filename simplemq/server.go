@@ -35,6 +35,7 @@ type Server struct {
 	once   sync.Once
 	mux    *http.ServeMux
 	writer *store.Writer
+	lapses lapses
 }
 
 // An operation returns the body of its answer.
@@ -117,12 +118,14 @@ func (s *Server) send(r *http.Request, q *storequeue.Queue) (json.Marshaler, err
 
 func (s *Server) receive(r *http.Request, q *storequeue.Queue) (json.Marshaler, error) {
 	answer := &message.ReceiveMessageOK{Result: "success", Messages: []message.Message{}}
+	s.lapses.restore(r.Context())
 	for len(answer.Messages) == 0 {
 		records, err := q.Take(r.Context(), 1)
 		if err != nil || len(records) == 0 {
 			return answer, err
 		}
 		if record := records[0]; !s.expired(record) {
+			s.lapses.expect(q, record.ID, record.Due)
 			answer.Messages = append(answer.Messages, s.describe(record, record.Updated.UnixMilli()))
 		} else if err := q.Delete(r.Context(), record.ID); err != nil {
 			return nil, err
@@ -146,7 +149,7 @@ func (s *Server) describe(r store.Record, acquired int64) message.Message {
 
 func (s *Server) extend(r *http.Request, q *storequeue.Queue) (json.Marshaler, error) {
 	answer := &message.ExtendMessageTimeoutOK{Result: "success"}
-	return answer, q.Change(r.Context(), r.PathValue("id"), func(record store.Record) (store.Write, bool) {
+	err := q.Change(r.Context(), r.PathValue("id"), func(record store.Record) (store.Write, bool) {
 		now := time.Now()
 		held := record.Leased && record.Due.After(now) && !s.expired(record)
 		// The first extension of a delivery notes when it began, which Updated then no longer says.
@@ -160,8 +163,13 @@ func (s *Server) extend(r *http.Request, q *storequeue.Queue) (json.Marshaler, e
 		answer.Message = s.describe(record, acquired)
 		return store.Write{Record: record, After: s.VisibilityTimeout}, held
 	})
+	if err == nil {
+		s.lapses.expect(q, r.PathValue("id"), time.Now().Add(s.VisibilityTimeout))
+	}
+	return answer, err
 }
 
 func (s *Server) delete(r *http.Request, q *storequeue.Queue) (json.Marshaler, error) {
+	s.lapses.forget(r.PathValue("id"))
 	return &message.DeleteMessageOK{Result: "success"}, q.Delete(r.Context(), r.PathValue("id"))
 }

@@ -50,6 +50,7 @@ type conn struct {
 	db         *sqlite3.Conn
 	statements map[string]*sqlite3.Stmt
 	ctx        context.Context // of the call that has borrowed it
+	enough     bool            // set by a query's row function to end it early
 	newest     int64           // the latest creation time that it has written
 }
 
@@ -206,7 +207,7 @@ func (c *conn) query(sql string, bind func(*binder), row func(*sqlite3.Stmt)) (e
 	if row == nil {
 		return stmt.Exec()
 	}
-	for stmt.Step() {
+	for c.enough = false; !c.enough && stmt.Step(); {
 		row(stmt)
 	}
 	return stmt.Reset()

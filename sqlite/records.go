@@ -69,7 +69,7 @@ func (s *Store) Write(ctx context.Context, writes []store.Write) ([]error, error
 
 // With OR FAIL and OR IGNORE, SQLite keeps no journal to undo a single statement.
 func (c *conn) apply(w *store.Write, now int64) error {
-	due, attempts := now+int64(w.After), int64(w.Attempts)
+	attempts := int64(w.Attempts)
 	switch {
 	case w.Op == store.Delete:
 		return c.query(`DELETE FROM records WHERE id = ? AND version = ?`, func(b *binder) { b.text(w.ID).int(w.Version) }, nil)
@@ -80,12 +80,12 @@ func (c *conn) apply(w *store.Write, now int64) error {
 		c.newest = max(c.newest+1, now)
 		return c.query(`INSERT OR IGNORE INTO records (`+columns+`) VALUES (?, 1, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, func(b *binder) {
 			b.text(w.ID).text(w.Kind).text(w.Name).text(w.Parent).text(w.State).text(w.Queue)
-			b.int(due).bool(w.Leased).int(attempts).int(c.newest).int(now).blob(w.Data)
+			b.int(now + int64(w.After)).bool(w.Leased).int(attempts).int(c.newest).int(now).blob(w.Data)
 		}, nil)
 	}
-	return c.query(`UPDATE OR FAIL records SET version = version + 1, state = ?, queue = ?, due = ?, leased = ?, attempts = ?, updated = ?, data = coalesce(?, data)
+	return c.query(`UPDATE OR FAIL records SET version = version + 1, state = ?, queue = ?, due = iif(?, created, ?) + ?, leased = ?, attempts = ?, updated = ?, data = coalesce(?, data)
 		WHERE id = ? AND version = ?`, func(b *binder) {
-		b.text(w.State).text(w.Queue).int(due).bool(w.Leased).int(attempts).int(now).blob(w.Data).text(w.ID).int(w.Version)
+		b.text(w.State).text(w.Queue).bool(w.After < 0).int(now).int(int64(w.After)).bool(w.Leased).int(attempts).int(now).blob(w.Data).text(w.ID).int(w.Version)
 	}, nil)
 }
 
@@ -117,11 +117,16 @@ func (c *conn) claim(claim store.Claim, now time.Time) (records []store.Record, 
 	}
 
 	var rows []int64
+	var size int
 	n := claim.Admit(now, time.Unix(0, allowed), int(leases))
 	// A bare parameter as the limit would have SQLite prepare the statement anew each time.
 	err = c.query(`SELECT `+columns+`, rowid FROM records WHERE queue != '' AND queue = ? AND due <= ? ORDER BY due LIMIT ? + 0`,
 		func(b *binder) { b.text(claim.Queue).int(now.UnixNano()).int(int64(n)) },
-		func(row *sqlite3.Stmt) { records, rows = append(records, scan(row)), append(rows, row.ColumnInt64(13)) })
+		func(row *sqlite3.Stmt) {
+			records, rows = append(records, scan(row)), append(rows, row.ColumnInt64(13))
+			size += len(records[len(records)-1].Data)
+			c.enough = size >= 4*store.MaxBatchBytes // the rest wait for the next claim
+		})
 	for i := 0; i < len(records) && err == nil; i++ {
 		r := &records[i]
 		r.Version, r.Attempts, r.Leased, r.Due, r.Updated = r.Version+1, r.Attempts+1, true, now.Add(claim.Lease), now

@@ -100,6 +100,9 @@ func (m *Memory) apply(w *Write, now time.Time) error {
 	}
 	if w.Op == Put {
 		r.State, r.Queue, r.Leased, r.Due = w.State, w.Queue, w.Leased, now.Add(w.After)
+		if w.After < 0 {
+			r.Due = r.Created.Add(w.After)
+		}
 	}
 	if w.Data != nil {
 		r.Data = bytes.Clone(w.Data)

@@ -101,7 +101,9 @@ const (
 type Write struct {
 	Op Op
 	Record
-	After time.Duration // with Put, the record is due this long from now
+	// With Put, the record is due this long from now. A negative After counts from
+	// an existing record's creation, so that records given back keep their order.
+	After time.Duration
 }
 
 // Wakes reports whether the write makes a record claimable at once.

@@ -182,6 +182,13 @@ func (c storeCheck) claimOrder() {
 	expect.Equal(c, "stored record", timeless(c.get("z0")), timeless(got[0]))
 	expect.Equal(c, "lease", got[0].Due.Sub(got[0].Updated).Round(time.Second), time.Minute)
 	expect.Equal(c, "second claim", idsOf(c.claim(store.Claim{Queue: "q", Max: 11, Lease: time.Minute})), ids[11:])
+
+	c.fill("newer", 1, in("q"))
+	for _, i := range []int{5, 2, 9} {
+		got[i].Leased = false
+		expect.NoError(c, c.write(store.Write{Record: got[i], After: -time.Second})[0])
+	}
+	expect.Equal(c, "given back", idsOf(c.claim(store.Claim{Queue: "q", Max: 11, Lease: time.Minute})), []string{"z2", "z5", "z9", "newer0"})
 }
 
 // claimAll has four connections claim until they get nothing.

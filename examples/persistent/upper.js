@@ -6,5 +6,5 @@ lines.on("line", (line) => {
     message.body_encoding === "base64"
       ? { error: "the body is not text", exit_code: 65 }
       : { body: message.body.toUpperCase() };
-  console.log(JSON.stringify(answer));
+  console.log(JSON.stringify({ id: message.id, ...answer }));
 });

@@ -7,4 +7,4 @@ for line in sys.stdin.buffer:
         answer = {"error": "the body is not text", "exit_code": 65}
     else:
         answer = {"body": message["body"].upper()}
-    print(json.dumps(answer), flush=True)
+    print(json.dumps({"id": message["id"], **answer}), flush=True)

@@ -72,7 +72,7 @@ func (db *db) write(ctx context.Context, page []pendingWrite) (done int, _ error
 			done, changes, size = i, nil, cost
 		}
 		// One time for the whole page keeps its records in order.
-		*w.result, changes = nil, append(changes, w.change(snaps[i], snaps[0].ReadTime))
+		*w.result, changes = nil, append(changes, w.change(snaps[i], stored[i].Created, snaps[0].ReadTime))
 	}
 	if err := db.commit(ctx, changes); err != nil {
 		return done, err
@@ -80,7 +80,7 @@ func (db *db) write(ctx context.Context, page []pendingWrite) (done int, _ error
 	return len(page), nil
 }
 
-func (w pendingWrite) change(snap *firestore.DocumentSnapshot, now time.Time) change {
+func (w pendingWrite) change(snap *firestore.DocumentSnapshot, created, now time.Time) change {
 	if w.Version == 0 {
 		d := document(w.Record)
 		d.Version, d.Due, d.Created = 1, now.Add(w.After), now.Add(time.Duration(w.position)*time.Microsecond)
@@ -97,6 +97,9 @@ func (w pendingWrite) change(snap *firestore.DocumentSnapshot, now time.Time) ch
 		fields = append(fields, firestore.Update{Path: "data", Value: w.Data})
 	}
 	if w.Op == store.Put {
+		if w.After < 0 {
+			now = created
+		}
 		fields = append(fields, set("state", w.State), set("queue", w.Queue),
 			firestore.Update{Path: "leased", Value: w.Leased}, firestore.Update{Path: "due", Value: now.Add(w.After)})
 	}

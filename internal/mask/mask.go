@@ -19,13 +19,43 @@ const Hidden = "********"
 const minSecret = 4
 
 var (
-	credential  = regexp.MustCompile(`(?i)authorization|(^|[^a-z])(auth|pass|pwd|jwt)($|[^a-z])|passw|passphrase|secret|token|credential|cookie|signature|(api|access|private|license|session)[-_.]?(key|id)`)
-	urlPassword = regexp.MustCompile(`(://[^\s:/@]*:)[^\s/]+@`)
-	namedValue  = regexp.MustCompile(`(?i)\b((?:password|token|api_?key)=)('[^']*'|[^\s&"]+)`)
+	credential = regexp.MustCompile(`(?i:authorization|(^|[^a-z])(auth|pass|pwd|jwt)($|[^a-z])|passw|passphrase|credential|cookie|signature|` +
+		`(secrets?|token)($|[^a-z])|(api|access|private|secret|license|session)[-_.]?(key|id))|_KEY$|^(-u|--user)$`)
+	harmless    = regexp.MustCompile(`(ROUTING|IDEMPOTENCY|PARTITION|SORT)_KEY$`)
+	urlPassword = regexp.MustCompile(`(://[^\s:/@]*:|https?://)[^\s/]+@`)
+	assignment  = regexp.MustCompile(`[\w.-]+=('[^']*'|[^\s&"]+)`)
+	headerLine  = regexp.MustCompile(`^([\w-]+): +(.+)$`)
 )
 
-// Credential reports whether a header, key or variable of this name is likely to hold one.
-func Credential(name string) bool { return credential.MatchString(name) }
+// Credential reports whether a header, key, flag or variable of this name is likely to hold one.
+func Credential(name string) bool { return credential.MatchString(name) && !harmless.MatchString(name) }
+
+// Within returns the credential that a named value is or has, such as "Authorization: Bearer X", or "".
+func Within(name, value string) string {
+	if line := headerLine.FindStringSubmatch(value); line != nil && Credential(line[1]) {
+		return line[2]
+	}
+	if !Credential(name) || (name == "-u" || name == "--user") && !strings.Contains(value, ":") {
+		return ""
+	}
+	return value
+}
+
+// Guessed returns the forms of a value that only its name marks as a secret.
+// One as short as "test" is hidden where it stands, and not inside every other word.
+func Guessed(value string) []string {
+	const shortest = 8
+	return slices.DeleteFunc([]string{value, value[strings.LastIndexAny(value, " :")+1:]}, func(s string) bool { return len(s) < shortest })
+}
+
+// OfHeaders returns a Masker for the credential-like headers of a message.
+func OfHeaders(headers map[string]string) Masker {
+	var secrets []string
+	for name, value := range headers {
+		secrets = append(secrets, Guessed(Within(name, value))...)
+	}
+	return New(secrets...)
+}
 
 // A Masker hides known secrets, and passwords in URLs. The zero value knows none.
 type Masker struct{ replacer *strings.Replacer }
@@ -61,15 +91,26 @@ func (m Masker) Text(s string) string {
 		s = urlPassword.ReplaceAllString(s, "${1}"+Hidden+"@")
 	}
 	if strings.Contains(s, "=") {
-		s = namedValue.ReplaceAllString(s, "${1}"+Hidden)
+		s = assignment.ReplaceAllStringFunc(s, maskAssignment)
 	}
 	return s
 }
 
-// Named is like Text, and hides the whole value if its name is like a credential's.
+func maskAssignment(s string) string {
+	name, value, _ := strings.Cut(s, "=")
+	if Credential(name) {
+		return name + "=" + Hidden
+	}
+	if len(s) < 1000 { // as in --url=https://host?token=X
+		value = assignment.ReplaceAllStringFunc(value, maskAssignment)
+	}
+	return name + "=" + value
+}
+
+// Named is like Text, and also hides what [Within] finds.
 func (m Masker) Named(name, value string) string {
-	if value != "" && Credential(name) {
-		return Hidden
+	if secret := Within(name, value); secret != "" {
+		return strings.TrimSuffix(value, secret) + Hidden
 	}
 	return m.Text(value)
 }

@@ -52,10 +52,12 @@ func (o *Output) run() {
 		n = readNow(o.pipe, buf[:])
 		o.write(buf[:n])
 	}
-	close(o.copied)
 	// A background child has the pipe, and would die of a write to a closed one.
-	_ = o.pipe.SetReadDeadline(time.Time{})
-	_, _ = io.Copy(io.Discard, o.pipe)
+	handedOver := discardElsewhere(o.pipe)
+	if close(o.copied); !handedOver {
+		_ = o.pipe.SetReadDeadline(time.Time{})
+		_, _ = io.Copy(io.Discard, o.pipe)
+	}
 }
 
 func (o *Output) write(p []byte) {

@@ -4,6 +4,7 @@ package proc
 
 import (
 	"os"
+	"os/exec"
 	"syscall"
 )
 
@@ -31,4 +32,18 @@ func readNow(f *os.File, buf []byte) (n int) {
 		_ = conn.Control(func(fd uintptr) { n, _ = syscall.Read(int(fd), buf) })
 	}
 	return max(n, 0)
+}
+
+// discardElsewhere hands a pipe to a reader that lives as long as its writers, even if we do not.
+func discardElsewhere(pipe *os.File) bool {
+	reader := exec.Command("cat")
+	reader.Stdin, reader.Dir, reader.Env, reader.SysProcAttr = pipe, "/", []string{}, &syscall.SysProcAttr{Setsid: true}
+	if conn, err := pipe.SyscallConn(); err != nil || conn.Control(func(fd uintptr) { _ = syscall.SetNonblock(int(fd), false) }) != nil {
+		return false
+	}
+	if reader.Start() != nil {
+		return false
+	}
+	go func() { _ = reader.Wait() }()
+	return true
 }

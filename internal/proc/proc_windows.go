@@ -28,3 +28,8 @@ func groupAlive(*os.Process) bool { return false }
 func Interrupted(*os.ProcessState) bool { return false }
 
 func readNow(*os.File, []byte) int { return 0 }
+
+// Unread returns how much of its input the process has yet to read, or 0 where the system cannot tell.
+func (p *Process) Unread() int { return 0 }
+
+func discardElsewhere(*os.File) bool { return false }

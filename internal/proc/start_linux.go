@@ -36,3 +36,11 @@ func start(cmd *exec.Cmd) (untie func(), err error) {
 	set(unix.F_SETFL, unix.O_ASYNC)
 	return untie, nil
 }
+
+// Unread returns how much of its input the process has yet to read, or 0 where the system cannot tell.
+func (p *Process) Unread() (n int) {
+	if conn, err := p.Stdin.SyscallConn(); err == nil {
+		_ = conn.Control(func(fd uintptr) { n, _ = unix.IoctlGetInt(int(fd), unix.TIOCINQ) })
+	}
+	return n
+}

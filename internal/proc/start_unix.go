@@ -11,3 +11,6 @@ func start(cmd *exec.Cmd) (untie func(), err error) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	return func() {}, cmd.Start()
 }
+
+// Unread returns how much of its input the process has yet to read, or 0 where the system cannot tell.
+func (p *Process) Unread() int { return 0 }

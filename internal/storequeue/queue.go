@@ -24,8 +24,8 @@ const (
 	maxContent = 2 * maxBody
 	// Lease is how long a dead receiver's messages stay hidden.
 	Lease = 15 * time.Second
-	// toFront puts a message that was only given back before those that were behind it.
-	toFront = -10 * 365 * 24 * time.Hour
+	// ToFront puts a message that was only given back before those that were behind it.
+	ToFront = -time.Second
 	// Note separates a record's content from what the server notes beside it.
 	Note = "@"
 )
@@ -205,7 +205,7 @@ func (r *receipt) Ack(ctx context.Context) error {
 func (r *receipt) Release(ctx context.Context, after time.Duration) error {
 	defer r.queue.bell.Ring() // the receiver may be sleeping for longer than this
 	if after <= 0 {
-		after = toFront
+		after = ToFront
 	}
 	return r.move(ctx, false, after)
 }
