@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/storequeue"
@@ -26,6 +27,7 @@ func (in *invocation) try(ctx context.Context) error {
 		return err
 	}
 	memory := new(store.Memory)
+	in.Options = append(slices.Clip(in.Options), subscriber.WithStore(memory), subscriber.WithResponseQueue(storequeue.InMemory(memory, "responses")))
 	engine := in.newEngine(memory, in.options()...)
 	defer context.AfterFunc(in.aborting, engine.Abort)()
 	m := subscriber.Message{Headers: headers, Body: body}
@@ -81,8 +83,7 @@ func (in *invocation) tryHandlers(ctx context.Context, memory *store.Memory, eng
 	requests := storequeue.InMemory(memory, "try")
 	defer requests.Close()
 	quiet := slog.New(slog.NewTextHandler(in.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
-	s := subscriber.New(requests, append([]subscriber.Option{subscriber.WithMiddleware(capture)}, in.options(
-		subscriber.WithLogger(quiet), subscriber.WithStore(memory), subscriber.WithResponseQueue(storequeue.InMemory(memory, "responses")))...)...)
+	s := subscriber.New(requests, append([]subscriber.Option{subscriber.WithMiddleware(capture)}, in.options(subscriber.WithLogger(quiet))...)...)
 	if in.Handlers != nil {
 		in.Handlers(s, engine)
 	}
