@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/lmittmann/tint"
@@ -46,6 +47,11 @@ type App struct {
 // Main runs the command that the program's arguments name, and exits. The first
 // SIGINT or SIGTERM drains, and the second cuts the drain short.
 func (a App) Main() {
+	// Starting a command blocks one of Go's processors until the child has been
+	// scheduled, which on a small machine leaves cores idle.
+	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) < 8 {
+		runtime.GOMAXPROCS(8)
+	}
 	stopping, stop := context.WithCancel(context.Background())
 	aborting, abort := context.WithCancel(context.Background())
 	signals := make(chan os.Signal, 2)
