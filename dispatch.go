@@ -83,7 +83,6 @@ func (d *dispatcher) advance() {
 		r.active = r.load > 0 || d.seen-r.lastSeen < recentMessages
 		return !r.active
 	})
-	d.shed()
 	for len(d.line) > 0 && !d.blocked && d.window.landed(d.line[0].barrier) {
 		j := d.line[0]
 		if j.route.blocking && slices.ContainsFunc(d.active, func(r *route) bool { return len(r.waiting) > 0 }) {
@@ -93,6 +92,7 @@ func (d *dispatcher) advance() {
 		j.route.waiting = append(j.route.waiting, j)
 		d.startWaiting(j.route)
 	}
+	d.shed()
 	if d.stopping.Err() == nil {
 		d.receiveMore()
 	} else if len(d.window.inFlight) == 0 {
