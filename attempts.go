@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/internal/text"
 	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/store"
@@ -34,7 +35,7 @@ func (rt *Runtime) loadAttempts(ctx context.Context, queue, messageID string) (*
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	id, start := "attempts:"+text.Digest(queue, messageID), time.Now()
-	record, err := store.Lookup(ctx, rt.settings.store, id)
+	record, err := storeio.Lookup(ctx, rt.settings.store, id)
 	rt.storeHealth.Report(start, err)
 	if err != nil {
 		return nil, err
@@ -95,20 +96,13 @@ func (rt *Runtime) sweepAttempts(ctx context.Context) {
 }
 
 func (rt *Runtime) write(ctx context.Context, w store.Write) error {
-	start := time.Now()
-	err := rt.writer.Write(ctx, w)
-	if final(err) || errors.Is(err, store.ErrConflict) {
-		rt.storeHealth.Report(start, nil)
-	} else if ctx.Err() == nil {
-		rt.storeHealth.Report(start, err)
-	}
-	return err
+	return rt.storeHealth.Write(ctx, rt.writer, w)
 }
 
 // storeReady asks a failing store again, because nothing else may need it for days.
 func (rt *Runtime) storeReady(ctx context.Context) error {
 	if rt.storeHealth.Failing() {
-		_ = rt.write(ctx, store.Write{Op: store.Patch, Record: store.Record{ID: "probe", Version: 1}})
+		rt.storeHealth.Probe(ctx, rt.writer)
 	}
 	return rt.storeHealth.Err("the store")
 }

@@ -147,6 +147,17 @@ func (c CommandConfig) Exec() *Exec {
 	return &Exec{Command: c.Command, Dir: c.Dir, Env: c.Env, InheritEnv: c.InheritEnv, ExitCodes: c.ExitCodes, Persistent: c.Persistent}
 }
 
+// Exec returns the handler that runs the command.
+func (h HandlerConfig) Exec() *Exec { return h.command().Exec() }
+
+// command returns the command with response_ignore among its exit codes.
+func (h HandlerConfig) command() CommandConfig {
+	if h.ResponseIgnore != nil {
+		h.ExitCodes.NoResponse = h.ResponseIgnore.ExitCode
+	}
+	return h.CommandConfig
+}
+
 // Register adds the handler to s.
 func (h HandlerConfig) Register(s *Subscriber) {
 	opts := []HandlerOption{MaxConcurrency(h.MaxConcurrency), Timeout(h.Timeout), RateLimit(h.Rate), LogMessage(h.LogMessage, h.LogBodyFields...)}
@@ -158,9 +169,6 @@ func (h HandlerConfig) Register(s *Subscriber) {
 	}
 	if h.Retry != nil {
 		opts = append(opts, Retries(*h.Retry))
-	}
-	if h.ResponseIgnore != nil {
-		h.ExitCodes.NoResponse = h.ResponseIgnore.ExitCode
 	}
 	s.Handle(h.Name, h.Match, h.Exec(), opts...)
 }

@@ -61,9 +61,8 @@ func (h HandlerConfig) check(f *strict.Faults, at string) {
 			f.Add(at+".response_ignore", "needs response: true")
 		}
 		f.Require(at+".response_ignore.exit_code", h.ResponseIgnore.ExitCode != nil)
-		h.ExitCodes.NoResponse = h.ResponseIgnore.ExitCode
 	}
-	h.CommandConfig.check(f, at)
+	h.command().check(f, at)
 }
 
 func (c *Config) checkSteps(f *strict.Faults, list string, steps []StepConfig) {

@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/internal/text"
 	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/store"
@@ -178,7 +179,7 @@ func (d DeadLetters) All(ctx context.Context, handler string, before *DeadLetter
 		if before != nil {
 			f.Before = &store.Record{ID: letterPrefix + before.ID, Created: before.Time}
 		}
-		for r, err := range store.Walk(ctx, d.Store, f) {
+		for r, err := range storeio.Walk(ctx, d.Store, f) {
 			var l DeadLetter
 			if err == nil {
 				l, err = letterOf(r)
@@ -240,7 +241,7 @@ func (d DeadLetters) remove(ctx context.Context, r store.Record) error {
 }
 
 func (d DeadLetters) lookup(ctx context.Context, id string) (store.Record, DeadLetter, error) {
-	r, err := store.Lookup(ctx, d.Store, letterPrefix+id)
+	r, err := storeio.Lookup(ctx, d.Store, letterPrefix+id)
 	if err == nil && r.Version == 0 {
 		err = fmt.Errorf("dead letter %q: %w", id, ErrNotFound)
 	}

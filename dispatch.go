@@ -55,7 +55,7 @@ type dispatcher struct {
 }
 
 func newDispatcher(ctx context.Context, s *Subscriber) *dispatcher {
-	d := &dispatcher{
+	return &dispatcher{
 		Subscriber: s, stopping: ctx, receiving: newPhase(ctx), working: newPhase(ctx), settling: newPhase(ctx),
 		window: window{
 			polled: s.requests.info.Polled, interval: cmp.Or(max(s.rt.settings.pollingInterval, 0), time.Second),
@@ -66,7 +66,6 @@ func newDispatcher(ctx context.Context, s *Subscriber) *dispatcher {
 		held:     map[string]*job{}, backoffs: map[*job]*time.Timer{},
 		trustedAt: time.Now().Add(startup), refused: make(chan error, 1), drained: make(chan struct{}),
 	}
-	return d
 }
 
 // event applies a change and then does whatever has become possible.

@@ -6,8 +6,12 @@ import (
 	"time"
 )
 
-// maxHeldBytes is how much of their messages the jobs may hold before receiving pauses.
-const maxHeldBytes = 128 << 20
+const (
+	// maxHeldBytes is how much of their messages the jobs may hold before receiving pauses.
+	maxHeldBytes = 128 << 20
+	// maxWait stands in for the lease, on a queue that has none, as the longest wait for a slot.
+	maxWait = 15 * time.Second
+)
 
 func (j *job) size() int { return len(j.Body) + len(j.Raw) }
 
@@ -40,7 +44,7 @@ func (d *dispatcher) trim(jobs []*job, r *route) []*job {
 	if len(jobs) <= r.limit {
 		return jobs
 	}
-	lease := cmp.Or(d.lease, 15*time.Second)
+	lease := cmp.Or(d.lease, maxWait)
 	each := max(r.took, time.Since(r.startedAt)) / time.Duration(r.limit)
 	if r.rate > 0 {
 		each = max(each, time.Duration(float64(time.Second)/float64(r.rate)))

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/subscriber/subscriber/store"
 )
 
 // Retry is a policy of exponential backoff. Zero fields take their defaults.
@@ -18,9 +20,6 @@ type Retry struct {
 	MaxBackoff  time.Duration `json:"max_backoff"`  // default 10m, or Backoff if that is longer
 }
 
-// Any delay must fit a store's clock.
-const maxDelay = 50 * 365 * 24 * time.Hour
-
 // Allows reports whether the policy has room for an attempt, counted from 1.
 func (r Retry) Allows(attempt int) bool { return attempt <= cmp.Or(r.MaxAttempts, 11) }
 
@@ -29,10 +28,10 @@ func (r Retry) Allows(attempt int) bool { return attempt <= cmp.Or(r.MaxAttempts
 // with up to a fifth added at random, and never above MaxBackoff.
 func (r Retry) Delay(attempt int, err error) time.Duration {
 	if o, ok := errors.AsType[*outcome](err); ok && o.after > 0 {
-		return min(o.after, maxDelay)
+		return min(o.after, store.MaxDelay)
 	}
 	first := cmp.Or(r.Backoff, time.Second)
-	limit := min(cmp.Or(r.MaxBackoff, max(first, 10*time.Minute)), maxDelay)
+	limit := min(cmp.Or(r.MaxBackoff, max(first, 10*time.Minute)), store.MaxDelay)
 	delay := float64(first) * math.Pow(2, float64(attempt-1)) * (1 + rand.Float64()/5)
 	if delay >= float64(limit) {
 		return limit

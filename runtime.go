@@ -17,6 +17,7 @@ import (
 
 	"github.com/subscriber/subscriber/internal/health"
 	"github.com/subscriber/subscriber/internal/mask"
+	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/internal/text"
 	"github.com/subscriber/subscriber/store"
 )
@@ -38,8 +39,8 @@ type Runtime struct {
 	masker   mask.Masker
 	metrics  instruments
 
-	responses, deadLetters *link         // nil if there is no such queue
-	writer                 *store.Writer // nil if there is no store
+	responses, deadLetters *link           // nil if there is no such queue
+	writer                 *storeio.Writer // nil if there is no store
 	storeHealth            health.Monitor
 }
 
@@ -56,7 +57,7 @@ func NewRuntime(opts ...Option) *Runtime {
 	rt.metrics = newInstruments(rt.Meter)
 	rt.responses, rt.deadLetters = rt.link("response", s.responses), rt.link("dead_letter", s.deadLetters)
 	if s.store != nil {
-		rt.writer = store.NewWriter(s.store)
+		rt.writer = storeio.NewWriter(s.store)
 	}
 	return rt
 }
@@ -127,5 +128,5 @@ func (rt *Runtime) Ready() error { return errors.Join(rt.responses.ready(), rt.d
 
 // ShutdownTimeout returns how long a drain may take, given the longest timeout of any work.
 func (rt *Runtime) ShutdownTimeout(longest time.Duration) time.Duration {
-	return cmp.Or(rt.settings.shutdownTimeout, max(5*time.Minute, min(longest, maxDelay)+defaultTimeout))
+	return cmp.Or(rt.settings.shutdownTimeout, max(5*time.Minute, min(longest, store.MaxDelay)+defaultTimeout))
 }

@@ -3,11 +3,11 @@
 #
 #   packaging/build.sh [OS/ARCH]...
 #
-# The version is $VERSION, or else what git says of the checkout.
+# The version is $VERSION, or else what git says of the checkout, or else "devel".
 set -eu
 cd "$(dirname "$0")/.."
 name=simplemq-subscriber
-version=${VERSION:-$(git describe --tags --always --dirty --match 'v[0-9]*')}
+version=${VERSION:-$(git describe --tags --always --dirty --match 'v[0-9]*' || echo devel)}
 case $version in
 v[0-9]*) deb_version=${version#v} ;;
 *) deb_version=0.0.0+$version ;;

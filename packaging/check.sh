@@ -1,6 +1,6 @@
 #!/bin/sh
 # Tries what users install, outside the checkout: the Debian package that build.sh
-# has made, and the last commit as a command and as a library.
+# has made, and the working tree, from a git URL, as a command and as a library.
 set -eu
 cd "$(dirname "$0")/.."
 repo=$PWD
@@ -25,9 +25,15 @@ done
 echo "(import 'deb/etc/simplemq-subscriber/config.jsonnet') { store: { path: 'state.db' } }" >config.jsonnet
 round_trip deb/usr/bin/simplemq-subscriber
 
-# Go fetches the module's path from the local repository, and nothing else changes.
-export GOPRIVATE=$module GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="url.file://$repo.insteadOf" GIT_CONFIG_VALUE_0=https://$module
-commit=$(git -C "$repo" rev-parse HEAD)
+# A repository of its own, since the checkout may be shallow or only an archive.
+git init -q origin
+tar -C "$repo" --exclude=./.git --exclude=./dist -cf - . | tar -C origin --no-same-owner -xf -
+git -C origin add -A
+git -C origin -c user.name=check -c user.email=check@example.com -c commit.gpgsign=false commit -qm check
+commit=$(git -C origin rev-parse HEAD)
+
+# Go fetches the module's path from there, and nothing else changes.
+export GOPRIVATE=$module GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="url.file://$work/origin.insteadOf" GIT_CONFIG_VALUE_0=https://$module
 GOBIN=$work/bin go install "$module/cmd/simplemq-subscriber@$commit"
 round_trip bin/simplemq-subscriber
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/health"
+	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/store"
 )
@@ -29,7 +30,7 @@ type Engine struct {
 	Alarm Alarm
 
 	store   store.Store
-	writer  *store.Writer
+	writer  *storeio.Writer
 	opts    []subscriber.Option
 	rt      *subscriber.Runtime
 	metrics instruments
@@ -73,7 +74,7 @@ type Limit struct {
 // the response and dead-letter queues.
 func NewEngine(s store.Store, opts ...subscriber.Option) *Engine {
 	e := &Engine{
-		store: s, writer: store.NewWriter(s), opts: opts, born: time.Now().UnixMicro(), large: wake.NewLock(),
+		store: s, writer: storeio.NewWriter(s), opts: opts, born: time.Now().UnixMicro(), large: wake.NewLock(),
 		rt:      subscriber.NewRuntime(append(slices.Clone(opts), subscriber.WithStore(s))...),
 		recipes: map[string]*Recipe{}, limits: map[string]Limit{defaultQueue: {}},
 		lanes: map[string]*lane{}, shifts: map[*shift]struct{}{}, held: map[string]*worker{},
@@ -220,7 +221,7 @@ func (e *Engine) Ready(ctx context.Context) error {
 		return errors.New("the engine is draining")
 	case e.reads.Failing() || e.writes.Failing(): // nothing else may notice that the store is back
 		_, _ = e.due(ctx)
-		_ = e.write(ctx, store.Write{Op: store.Patch, Record: store.Record{ID: "probe", Version: 1}})
+		e.writes.Probe(ctx, e.writer)
 	}
 	if err := errors.Join(cmp.Or(e.writes.Err("the store"), e.reads.Err("the store")), e.rt.Ready()); err != nil {
 		return errors.New(e.rt.Cause(err))

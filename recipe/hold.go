@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/health"
 	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/store"
 )
@@ -148,7 +149,7 @@ func (w *worker) save(op store.Op, after time.Duration) bool {
 	w.run.Version = w.stored.Version
 	write := w.run.write(op, after)
 	err := w.write(w.writing, write)
-	for try := 1; !answered(err) && wake.Sleep(w.writing, storeRetry.Delay(try, nil)); try++ {
+	for try := 1; !health.Answered(err) && wake.Sleep(w.writing, storeRetry.Delay(try, nil)); try++ {
 		err = w.write(w.writing, write)
 	}
 	if err != nil {

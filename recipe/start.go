@@ -77,7 +77,7 @@ func (e *Engine) start(ctx context.Context, name string, message []byte, s start
 	end := e.startRun(ctx, r)
 	defer func() { end(err) }()
 	made := started{id: r.id(), correlation: r.Correlation}
-	delay := min(max(s.delay, 0), 50*365*24*time.Hour)
+	delay := min(max(s.delay, 0), store.MaxDelay)
 	if err = e.withAlarm(ctx, delay, func() error { return e.create(ctx, r, delay) }); err == nil {
 		return made, nil
 	} else if !errors.Is(err, store.ErrConflict) {

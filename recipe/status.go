@@ -11,6 +11,7 @@ import (
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/seq"
+	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/store"
 )
 
@@ -174,7 +175,7 @@ func (e *Engine) List(ctx context.Context, f Filter) iter.Seq2[Status, error] {
 	}
 	for _, state := range States() {
 		if filter.State = string(state); f.State == "" || f.State == state {
-			listings = append(listings, store.Walk(ctx, e.store, filter))
+			listings = append(listings, storeio.Walk(ctx, e.store, filter))
 		}
 	}
 	newestFirst := func(a, b store.Record) int { return cmp.Or(b.Created.Compare(a.Created), cmp.Compare(b.ID, a.ID)) }

@@ -20,27 +20,14 @@ const (
 
 var storeRetry = subscriber.Retry{Backoff: 50 * time.Millisecond, MaxBackoff: 2 * time.Second}
 
-// answered reports whether the store has said what became of a write.
-func answered(err error) bool {
-	return err == nil || errors.Is(err, store.ErrConflict) || errors.Is(err, store.ErrTooLarge)
-}
-
 // ask makes one call to the store, with a timeout, and notes how it went.
 func ask[T any](ctx context.Context, monitor *health.Monitor, call func(context.Context) (T, error)) (T, error) {
 	bounded, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	start := time.Now()
 	result, err := call(bounded)
-	report(ctx, monitor, start, err)
+	monitor.ReportStore(ctx, start, err)
 	return result, err
-}
-
-func report(ctx context.Context, monitor *health.Monitor, start time.Time, err error) {
-	if answered(err) {
-		monitor.Report(start, nil)
-	} else if ctx.Err() == nil {
-		monitor.Report(start, err)
-	}
 }
 
 func (e *Engine) due(ctx context.Context) (map[string]time.Duration, error) {
@@ -60,10 +47,7 @@ func (e *Engine) count(ctx context.Context, f store.Filter) (int, error) {
 }
 
 func (e *Engine) write(ctx context.Context, w store.Write) error {
-	start := time.Now()
-	err := e.writer.Write(ctx, w)
-	report(ctx, &e.writes, start, err)
-	return err
+	return e.writes.Write(ctx, e.writer, w)
 }
 
 func (e *Engine) load(ctx context.Context, id string) (*run, error) {

@@ -20,7 +20,7 @@ const (
 // Subscribe has each matching message start a run, with its body as the input.
 // The message is deleted once the run is in the store. With
 // [subscriber.Respond] it is answered when the run ends, by any engine
-// on the store has the same response queue as this one.
+// on the store that has the same response queue as this one.
 //
 // The run's ID is the message's idempotency-key header, or else its queue's
 // name and its ID, so a redelivery starts nothing.

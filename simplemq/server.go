@@ -17,6 +17,7 @@ import (
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/httpauth"
+	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/internal/storequeue"
 	"github.com/subscriber/subscriber/store"
 )
@@ -34,7 +35,7 @@ type Server struct {
 
 	once   sync.Once
 	mux    *http.ServeMux
-	writer *store.Writer
+	writer *storeio.Writer
 	lapses lapses
 }
 
@@ -46,7 +47,7 @@ func refusal(code int, text string) error { return &statusError{code, text} }
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.once.Do(func() {
 		s.VisibilityTimeout, s.Expiry = cmp.Or(s.VisibilityTimeout, 30*time.Second), cmp.Or(s.Expiry, 96*time.Hour)
-		s.Log, s.writer, s.mux = cmp.Or(s.Log, slog.Default()), store.NewWriter(s.Store), http.NewServeMux()
+		s.Log, s.writer, s.mux = cmp.Or(s.Log, slog.Default()), storeio.NewWriter(s.Store), http.NewServeMux()
 		s.route("POST /v1/queues/{queue}/messages", s.send)
 		s.route("GET /v1/queues/{queue}/messages", s.receive)
 		s.route("PUT /v1/queues/{queue}/messages/{id}", s.extend)

@@ -13,15 +13,15 @@ import (
 	"github.com/ncruces/go-sqlite3"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/internal/storequeue"
 	"github.com/subscriber/subscriber/internal/wake"
-	"github.com/subscriber/subscriber/store"
 )
 
 // A Store is a [store.Store] in a SQLite file.
 type Store struct {
 	path     string
-	messages *store.Writer // shared by the queues, so that a response and an ack can share a commit
+	messages *storeio.Writer // shared by the queues, so that a response and an ack can share a commit
 	watchers wake.Watchers
 	polling  chan struct{}
 
@@ -35,7 +35,7 @@ type Store struct {
 // New returns the store in a file. The file, with mode 0600, and its directory are created on first use.
 func New(path string) *Store {
 	s := &Store{path: path, polling: make(chan struct{}, 1), writer: slots(1), readers: slots(3)}
-	s.messages = store.NewWriter(s)
+	s.messages = storeio.NewWriter(s)
 	s.closed, s.close = context.WithCancel(context.Background())
 	return s
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/expect"
+	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/internal/storequeue"
 	"github.com/subscriber/subscriber/sqlite"
 	"github.com/subscriber/subscriber/store"
@@ -45,7 +46,7 @@ func TestQueue(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "state.db")
 		return func() subscriber.Queue {
 			s := open(t, path)
-			return storequeue.New(s, store.NewWriter(s), s.Queue("jobs").Info(), 2*time.Second)
+			return storequeue.New(s, storeio.NewWriter(s), s.Queue("jobs").Info(), 2*time.Second)
 		}
 	})
 }

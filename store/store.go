@@ -116,6 +116,7 @@ const (
 	MaxID         = 1000
 	MaxBatch      = 1000
 	MaxBatchBytes = 4 << 20
+	MaxDelay      = 50 * 365 * 24 * time.Hour // which any clock can hold
 )
 
 // A Filter selects records for List and Count.

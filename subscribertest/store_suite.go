@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/subscriber/subscriber/internal/expect"
+	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/store"
 )
 
@@ -59,7 +60,7 @@ func (c storeCheck) write(writes ...store.Write) []error {
 
 func (c storeCheck) get(id string) store.Record {
 	c.Helper()
-	r, err := store.Lookup(c.Context(), c.store, id)
+	r, err := storeio.Lookup(c.Context(), c.store, id)
 	expect.NoError(c, err)
 	return r
 }
@@ -281,7 +282,7 @@ func (c storeCheck) listAndCount() {
 	}{{"", "", slices.Concat(a, b, d)}, {"x", "", slices.Concat(a, d)}, {"", "p", slices.Concat(b, d)}, {"y", "p", slices.Clone(b)}, {"z", "", nil}} {
 		f := store.Filter{Kind: "run", State: "done", Name: test.name, Parent: test.parent, Limit: 3}
 		var got []store.Record
-		for r, err := range store.Walk(c.Context(), c.store, f) {
+		for r, err := range storeio.Walk(c.Context(), c.store, f) {
 			expect.NoError(c, err)
 			expect.Equal(c, "data", string(r.Data), "d")
 			got = append(got, r)

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/subscriber/subscriber/gcp/firestore"
+	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/internal/testenv"
 	"github.com/subscriber/subscriber/store"
 	"github.com/subscriber/subscriber/subscribertest"
@@ -60,7 +61,7 @@ func write(t *testing.T, s store.Store, writes ...store.Write) {
 
 func version(t *testing.T, s store.Store, id string) int64 {
 	t.Helper()
-	r, err := store.Lookup(t.Context(), s, id)
+	r, err := storeio.Lookup(t.Context(), s, id)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/store"
 )
 
@@ -91,7 +92,7 @@ type overwriter struct{ store.Store }
 func (s overwriter) Write(ctx context.Context, writes []store.Write) ([]error, error) {
 	writes = slices.Clone(writes)
 	for i, w := range writes {
-		current, err := store.Lookup(ctx, s.Store, w.ID)
+		current, err := storeio.Lookup(ctx, s.Store, w.ID)
 		if err != nil {
 			return nil, err
 		}

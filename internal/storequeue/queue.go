@@ -15,6 +15,7 @@ import (
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/envelope"
+	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/store"
 )
@@ -33,7 +34,7 @@ const (
 // A Queue is a [subscriber.Queue] in a store, which it does not close.
 type Queue struct {
 	store  store.Store
-	writer *store.Writer
+	writer *storeio.Writer
 	info   subscriber.QueueInfo
 	key    string
 	lease  time.Duration
@@ -45,14 +46,14 @@ type Queue struct {
 }
 
 // New returns the queue that info names.
-func New(s store.Store, w *store.Writer, info subscriber.QueueInfo, lease time.Duration) *Queue {
+func New(s store.Store, w *storeio.Writer, info subscriber.QueueInfo, lease time.Duration) *Queue {
 	info.MaxSize, info.Delays = maxBody, true
 	return &Queue{store: s, writer: w, info: info, key: "message:" + info.Name, lease: lease, bell: wake.NewBell()}
 }
 
 // InMemory returns a queue that ends with the process.
 func InMemory(m *store.Memory, name string) *Queue {
-	return New(m, store.NewWriter(m), subscriber.QueueInfo{System: "memory", Name: name, Volatile: true}, Lease)
+	return New(m, storeio.NewWriter(m), subscriber.QueueInfo{System: "memory", Name: name, Volatile: true}, Lease)
 }
 
 // Info implements [subscriber.Queue].
@@ -108,7 +109,7 @@ func (q *Queue) Take(ctx context.Context, limit int) ([]store.Record, error) {
 // [subscriber.ErrLeaseLost] if there is no such message or change reports false.
 func (q *Queue) Change(ctx context.Context, id string, change func(store.Record) (store.Write, bool)) error {
 	for {
-		r, err := store.Lookup(ctx, q.store, id)
+		r, err := storeio.Lookup(ctx, q.store, id)
 		if err != nil {
 			return err
 		}

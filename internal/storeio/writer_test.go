@@ -1,4 +1,4 @@
-package store_test
+package storeio_test
 
 import (
 	"context"
@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/subscriber/subscriber/internal/expect"
+	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/store"
 )
 
@@ -33,7 +34,7 @@ func create(id string, size int) store.Write {
 func TestWritesDuringACommitShareTheNext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, start := new(slow), time.Now()
-		w := store.NewWriter(s)
+		w := storeio.NewWriter(s)
 		var wg sync.WaitGroup
 		for i := range 50 {
 			wg.Go(func() { expect.Equal(t, "result", w.Write(t.Context(), create(fmt.Sprint(i), 1)), nil) })
@@ -52,7 +53,7 @@ func TestBatchesKeepTheStoresLimits(t *testing.T) {
 		for i := range store.MaxBatch + 1 {
 			writes = append(writes, create(fmt.Sprint(i), 1))
 		}
-		results := store.NewWriter(s).WriteAll(t.Context(), writes)
+		results := storeio.NewWriter(s).WriteAll(t.Context(), writes)
 		expect.Equal(t, "commits", s.commits, []int{1, 1, 1, store.MaxBatch, 1})
 		expect.Is(t, results[1], store.ErrConflict)
 		expect.Fails(t, results[3], "not text")

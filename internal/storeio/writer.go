@@ -1,4 +1,5 @@
-package store
+// Package storeio has what the users of a store share: group commits, and reading one record or all.
+package storeio
 
 import (
 	"context"
@@ -7,6 +8,8 @@ import (
 	"sync"
 	"time"
 	"unicode/utf8"
+
+	"github.com/subscriber/subscriber/store"
 )
 
 const commitTimeout = 10 * time.Second
@@ -14,7 +17,7 @@ const commitTimeout = 10 * time.Second
 // A Writer group-commits: each commit takes the writes that arrived during the
 // one before, so a lone write never waits and many share one sync.
 type Writer struct {
-	store Store
+	store store.Store
 
 	mu       sync.Mutex
 	waiting  []*batch // only the last one still takes writes
@@ -22,7 +25,7 @@ type Writer struct {
 }
 
 type batch struct {
-	writes []Write
+	writes []store.Write
 	ids    map[string]struct{}
 	bytes  int
 
@@ -32,12 +35,12 @@ type batch struct {
 }
 
 // NewWriter returns a Writer for s. It needs no closing.
-func NewWriter(s Store) *Writer { return &Writer{store: s} }
+func NewWriter(s store.Store) *Writer { return &Writer{store: s} }
 
 // Write applies one write. The outcome is unknown after any error but
-// [ErrConflict] and [ErrTooLarge].
-func (w *Writer) Write(ctx context.Context, write Write) error {
-	if err := write.check(); err != nil {
+// [store.ErrConflict] and [store.ErrTooLarge].
+func (w *Writer) Write(ctx context.Context, write store.Write) error {
+	if err := check(&write); err != nil {
 		return err
 	}
 	w.mu.Lock()
@@ -50,7 +53,7 @@ func (w *Writer) Write(ctx context.Context, write Write) error {
 	w.mu.Unlock()
 
 	// Handing a lone write to another goroutine would take as long as a fast disk does.
-	results, err := w.commit(ctx, []Write{write})
+	results, err := w.commit(ctx, []store.Write{write})
 	if b := w.next(); b != nil {
 		go w.flush(b)
 	}
@@ -61,11 +64,11 @@ func (w *Writer) Write(ctx context.Context, write Write) error {
 }
 
 // WriteAll applies any number of writes, in order, and returns the result of each.
-func (w *Writer) WriteAll(ctx context.Context, writes []Write) []error {
+func (w *Writer) WriteAll(ctx context.Context, writes []store.Write) []error {
 	results, tickets := make([]error, len(writes)), make([]ticket, len(writes))
 	w.mu.Lock()
 	for i := range writes {
-		if results[i] = writes[i].check(); results[i] == nil {
+		if results[i] = check(&writes[i]); results[i] == nil {
 			tickets[i] = w.add(&writes[i])
 		}
 	}
@@ -84,10 +87,10 @@ func (w *Writer) WriteAll(ctx context.Context, writes []Write) []error {
 }
 
 // check keeps a write that a store would choke on from failing a whole batch.
-func (w *Write) check() error {
+func check(w *store.Write) error {
 	for _, s := range [...]string{w.ID, w.Name, w.Parent, w.Queue} {
-		if len(s) > MaxID {
-			return fmt.Errorf("the name %.40q… is %w: the limit is %d bytes", s, ErrTooLarge, MaxID)
+		if len(s) > store.MaxID {
+			return fmt.Errorf("the name %.40q… is %w: the limit is %d bytes", s, store.ErrTooLarge, store.MaxID)
 		}
 		if !utf8.ValidString(s) || strings.IndexByte(s, 0) >= 0 {
 			return fmt.Errorf("the name %q is not text", s)
@@ -113,7 +116,7 @@ func (t ticket) wait(ctx context.Context) error {
 	return t.batch.results[t.index]
 }
 
-func (w *Writer) add(write *Write) ticket {
+func (w *Writer) add(write *store.Write) ticket {
 	if n := len(w.waiting); n == 0 || !w.waiting[n-1].takes(write) {
 		w.waiting = append(w.waiting, &batch{ids: map[string]struct{}{}, done: make(chan struct{})})
 	}
@@ -124,9 +127,9 @@ func (w *Writer) add(write *Write) ticket {
 	return ticket{b, len(b.writes) - 1}
 }
 
-func (b *batch) takes(w *Write) bool {
+func (b *batch) takes(w *store.Write) bool {
 	_, twice := b.ids[w.ID]
-	return !twice && len(b.writes) < MaxBatch && b.bytes+len(w.Data) <= MaxBatchBytes
+	return !twice && len(b.writes) < store.MaxBatch && b.bytes+len(w.Data) <= store.MaxBatchBytes
 }
 
 func (w *Writer) flush(b *batch) {
@@ -136,7 +139,7 @@ func (w *Writer) flush(b *batch) {
 	}
 }
 
-func (w *Writer) commit(ctx context.Context, writes []Write) ([]error, error) {
+func (w *Writer) commit(ctx context.Context, writes []store.Write) ([]error, error) {
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
 	return w.store.Write(ctx, writes)
