@@ -103,24 +103,6 @@ func (l *link) close() {
 	l.end(errClosed)
 }
 
-// declare makes a durable queue, unless one of that name exists in any form.
-func (l *link) declare(name string, args amqp.Table) error {
-	try := func(declare func(*amqp.Channel, string, bool, bool, bool, bool, amqp.Table) (amqp.Queue, error)) error {
-		ch, err := l.conn.Channel()
-		if err != nil {
-			return err
-		}
-		defer ch.Close()
-		_, err = declare(ch, name, true, false, false, false, args)
-		return err
-	}
-	err := try((*amqp.Channel).QueueDeclarePassive)
-	if code(err) == amqp.NotFound {
-		err = try((*amqp.Channel).QueueDeclare)
-	}
-	return setupError(err)
-}
-
 // code returns the reply code of an error that the broker sent, else 0.
 func code(err error) int {
 	if e, ok := errors.AsType[*amqp.Error](err); ok && e.Server {

@@ -42,6 +42,7 @@ func TestBroker(t *testing.T) {
 	run("DeletedQueue", broker.deletedQueue)
 	run("FullQueue", broker.fullQueue)
 	run("Refused", broker.refused)
+	run("AutoDelete", broker.autoDelete)
 	run("TLS", broker.tls)
 	run("IDs", broker.ids)
 	run("Delays", broker.delays)
@@ -49,6 +50,7 @@ func TestBroker(t *testing.T) {
 	run("NoRightToDelay", broker.noRightToDelay)
 	for _, kind := range kinds {
 		run("Prefetch/"+kind, func(b broker) { b.prefetch(kind) })
+		run("Expiry/"+kind, func(b broker) { b.expiry(kind) })
 		run("Order/"+kind, func(b broker) { b.order(kind) })
 	}
 	run("UnroutableResponse", broker.unroutableResponse)

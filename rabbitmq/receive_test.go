@@ -11,6 +11,7 @@ import (
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/expect"
+	"github.com/subscriber/subscriber/subscribertest"
 )
 
 func numbered(n int) []amqp.Publishing {
@@ -126,4 +127,35 @@ func (b broker) prefetch(kind string) {
 		expect.NoError(b, d.Ack(b.Context()))
 	}
 	expect.Equal(b, "messages left for another subscriber", len(idsOf(b.receive(b.open(name), 79))), 79)
+}
+
+func (b broker) autoDelete() {
+	for _, durable := range []bool{true, false} {
+		queue, err := b.client().QueueDeclare(rand.Text(), durable, true, false, false, amqp.Table{"x-max-length": 10})
+		expect.NoError(b, err)
+		b.publish("", queue.Name, numbered(3)...)
+		_, err = b.open(queue.Name).Receive(b.within(time.Minute), 1)
+		expect.Fails(b, err, "auto-delete")
+		expect.Is(b, err, subscriber.ErrRefused)
+		b.awaitReady(queue.Name, 3)
+	}
+}
+
+// A queue that expires outlasts a handler that runs until its twin has expired.
+func (b broker) expiry(kind string) {
+	name := b.declareWith(amqp.Table{"x-queue-type": kind, "x-expires": 4000})
+	b.publish("", name, numbered(3)...)
+	q := b.open(name)
+	running := b.next(q)
+
+	twin, ch := b.declareWith(amqp.Table{"x-expires": 5000}), b.client()
+	returned := ch.NotifyReturn(make(chan amqp.Return, 1))
+	subscribertest.Eventually(b, "the twin has expired", func() bool {
+		confirm, err := ch.PublishWithDeferredConfirm("", twin, true, false, amqp.Publishing{})
+		expect.NoError(b, err)
+		confirm.Wait()
+		return len(returned) > 0
+	})
+	expect.NoError(b, running.Ack(b.Context()))
+	expect.Equal(b, "messages left", len(b.receive(q, 2)), 2)
 }

@@ -21,6 +21,8 @@ const (
 	ackLag = time.Millisecond
 	// idleAfter is how long a consumer outlasts the last call to Receive.
 	idleAfter = 100 * time.Millisecond
+	// touchEvery is how often a queue without our consumer is told that it is in use.
+	touchEvery = time.Second
 	// unreachableAfter is how long connecting may take before Receive reports it.
 	unreachableAfter = 2 * time.Second
 )
@@ -91,6 +93,9 @@ func (r *receiver) run() (err error) {
 	if err := r.declare(r.queue.name, nil); err != nil {
 		return err
 	}
+	if err := r.refuseAutoDelete(r.queue.name); err != nil {
+		return err
+	}
 	if r.ch, err = r.conn.Channel(); err != nil {
 		return err
 	}
@@ -103,6 +108,7 @@ func (r *receiver) run() (err error) {
 			idle.Reset(idleAfter)
 		case <-idle.C:
 			err = r.rest()
+			idle.Reset(touchEvery)
 		case cause := <-closed:
 			return channelError(cause)
 		}
@@ -239,6 +245,10 @@ func (r *receiver) cancel() error {
 // rest leaves the backlog to other subscribers while the caller is busy.
 func (r *receiver) rest() error {
 	if err := r.cancel(); err != nil {
+		return err
+	}
+	// A queue with an expiry is deleted once it has been unused for that long.
+	if _, err := r.ch.QueueDeclarePassive(r.queue.name, true, false, false, false, nil); err != nil {
 		return err
 	}
 	// A quorum queue drops a message that has come back too often.
