@@ -13,10 +13,14 @@ import (
 
 const columns = `id, version, kind, name, parent, state, queue, due, leased, attempts, created, updated, data`
 
+// versionBase is added to each stored version. SQLite stores the number 1 in no
+// bytes, and writes a whole row again, data and all, when its size changes.
+const versionBase = 1 << 15
+
 func scan(row *sqlite3.Stmt) store.Record {
 	at := func(column int) time.Time { return time.Unix(0, row.ColumnInt64(column)) }
 	return store.Record{
-		ID: row.ColumnText(0), Version: row.ColumnInt64(1),
+		ID: row.ColumnText(0), Version: row.ColumnInt64(1) - versionBase,
 		Kind: row.ColumnText(2), Name: row.ColumnText(3), Parent: row.ColumnText(4), State: row.ColumnText(5),
 		Queue: row.ColumnText(6), Due: at(7), Leased: row.ColumnBool(8), Attempts: row.ColumnInt(9),
 		Created: at(10), Updated: at(11), Data: row.ColumnBlob(12, nil),
@@ -69,23 +73,23 @@ func (s *Store) Write(ctx context.Context, writes []store.Write) ([]error, error
 
 // With OR FAIL and OR IGNORE, SQLite keeps no journal to undo a single statement.
 func (c *conn) apply(w *store.Write, now int64) error {
-	attempts := int64(w.Attempts)
+	attempts, version := int64(w.Attempts), w.Version+versionBase
 	switch {
 	case w.Op == store.Delete:
-		return c.query(`DELETE FROM records WHERE id = ? AND version = ?`, func(b *binder) { b.text(w.ID).int(w.Version) }, nil)
+		return c.query(`DELETE FROM records WHERE id = ? AND version = ?`, func(b *binder) { b.text(w.ID).int(version) }, nil)
 	case w.Op == store.Patch:
 		return c.query(`UPDATE OR FAIL records SET version = version + 1, attempts = ?, updated = ?, data = coalesce(?, data) WHERE id = ? AND version = ?`,
-			func(b *binder) { b.int(attempts).int(now).blob(w.Data).text(w.ID).int(w.Version) }, nil)
+			func(b *binder) { b.int(attempts).int(now).blob(w.Data).text(w.ID).int(version) }, nil)
 	case w.Version == 0:
 		c.newest = max(c.newest+1, now)
-		return c.query(`INSERT OR IGNORE INTO records (`+columns+`) VALUES (?, 1, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, func(b *binder) {
-			b.text(w.ID).text(w.Kind).text(w.Name).text(w.Parent).text(w.State).text(w.Queue)
+		return c.query(`INSERT OR IGNORE INTO records (`+columns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, func(b *binder) {
+			b.text(w.ID).int(version + 1).text(w.Kind).text(w.Name).text(w.Parent).text(w.State).text(w.Queue)
 			b.int(now + int64(w.After)).bool(w.Leased).int(attempts).int(c.newest).int(now).blob(w.Data)
 		}, nil)
 	}
 	return c.query(`UPDATE OR FAIL records SET version = version + 1, state = ?, queue = ?, due = iif(?, created, ?) + ?, leased = ?, attempts = ?, updated = ?, data = coalesce(?, data)
 		WHERE id = ? AND version = ?`, func(b *binder) {
-		b.text(w.State).text(w.Queue).bool(w.After < 0).int(now).int(int64(w.After)).bool(w.Leased).int(attempts).int(now).blob(w.Data).text(w.ID).int(w.Version)
+		b.text(w.State).text(w.Queue).bool(w.After < 0).int(now).int(int64(w.After)).bool(w.Leased).int(attempts).int(now).blob(w.Data).text(w.ID).int(version)
 	}, nil)
 }
 

@@ -101,3 +101,21 @@ func TestLockedDatabaseGivesItsCauseAndLosesNothing(t *testing.T) {
 	expect.NoError(t, lock.Exec("ROLLBACK"))
 	expect.Equal(t, "body", string(subscribertest.Next(t, q).Body), "before")
 }
+
+func TestAClaimDoesNotWriteTheDataAgain(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "state.db")
+	s := open(t, path)
+	logSize := func() int64 {
+		info, err := os.Stat(path + "-wal")
+		expect.NoError(t, err)
+		return info.Size()
+	}
+	q := s.Queue("jobs")
+	defer q.Close()
+	expect.NoError(t, q.Send(t.Context(), subscriber.Message{Body: make([]byte, 200_000)}))
+	before := logSize()
+	got, err := q.Receive(t.Context(), 1)
+	expect.NoError(t, err)
+	expect.Equal(t, "messages", len(got), 1)
+	expect.Between(t, "bytes written", logSize()-before, 1, 100_000)
+}
