@@ -123,17 +123,13 @@ func (e *Exec) runOnce(ctx context.Context, req *Request) (Message, error) {
 	if err != nil {
 		return Message{}, Reject(&ExitError{Code: -1, Cause: err})
 	}
-	p, err := proc.Start(e.Command, e.Dir, env)
+	p, err := proc.StartWith(e.Command, e.Dir, env, req.Body)
 	if errors.Is(err, syscall.E2BIG) {
 		return Message{}, Reject(&ExitError{Code: -1, Cause: fmt.Errorf("the headers cannot be passed to a command: together they are %w", ErrTooLarge)})
 	} else if err != nil {
 		return Message{}, notStarted(err)
 	}
 	defer p.Stdin.Close()
-	go func() {
-		_, _ = p.Stdin.Write(req.Body) // a command need not read it
-		_ = p.Stdin.Close()
-	}()
 
 	spool := &proc.Spool{Limit: cmp.Or(req.MaxOutput, defaultMaxOutput)}
 	defer spool.Discard()

@@ -22,8 +22,30 @@ type Process struct {
 	cmd *exec.Cmd
 }
 
+// leastPipe is what a pipe holds on any system.
+const leastPipe = 4096
+
 // Start starts a command with exactly this environment.
 func Start(argv []string, dir string, env []string) (*Process, error) {
+	return launch(argv, dir, env, func(*os.File) {})
+}
+
+// StartWith is Start for a command whose whole input is known. It need not read it.
+func StartWith(argv []string, dir string, env []string, input []byte) (*Process, error) {
+	return launch(argv, dir, env, func(stdin *os.File) {
+		feed := func() {
+			_, _ = stdin.Write(input)
+			_ = stdin.Close()
+		}
+		if len(input) <= leastPipe {
+			feed() // so that the command never waits for us
+		} else {
+			go feed()
+		}
+	})
+}
+
+func launch(argv []string, dir string, env []string, prepare func(stdin *os.File)) (*Process, error) {
 	p := &Process{cmd: exec.Command(argv[0], argv[1:]...), Exited: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Env = dir, env
 
@@ -36,6 +58,7 @@ func Start(argv []string, dir string, env []string) (*Process, error) {
 
 	err := errors.Join(errIn, errOut, errErr)
 	if err == nil {
+		prepare(p.Stdin)
 		started := make(chan error)
 		go p.run(started)
 		err = <-started
