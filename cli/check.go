@@ -6,13 +6,13 @@ import (
 	"net"
 	"net/url"
 	"reflect"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/gcp/cloudtasks"
 	"github.com/subscriber/subscriber/internal/strict"
 	"github.com/subscriber/subscriber/internal/text"
 	"github.com/subscriber/subscriber/simplemq"
@@ -33,7 +33,6 @@ var (
 		"firestore": {"project!", "database", "collection"},
 		"memory":    {},
 	}
-	tasksQueue = regexp.MustCompile(`^projects/[^/]+/locations/[^/]+/queues/[A-Za-z0-9-]{1,100}$`)
 )
 
 func present(c subscriber.QueueConfig) bool { return c.Queue+c.Topic+c.Subscription != "" }
@@ -129,9 +128,8 @@ func (in *invocation) checkQueue(f *strict.Faults, at string, q subscriber.Queue
 			f.Require(at+".push.audience", q.Push.Audience != "")
 		}
 	case "cloudtasks":
-		if checkURL(f, at+".url", q.URL, "http", "https"); !tasksQueue.MatchString(q.Queue) {
-			f.Add(at+".queue", "must be projects/PROJECT/locations/LOCATION/queues/QUEUE")
-		}
+		checkURL(f, at+".url", q.URL, "http", "https")
+		f.Check(at+".queue", cloudtasks.CheckName(q.Queue))
 		if path := map[string]string{"request": pushPath, "scheduler": wakePath}[at]; !strings.HasSuffix(q.URL, path) {
 			f.Add(at+".url", "must be this program's own URL followed by %s", path)
 		}

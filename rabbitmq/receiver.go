@@ -248,9 +248,7 @@ func (r *receiver) rest() error {
 		return err
 	}
 	// A queue with an expiry is deleted once it has been unused for that long.
-	if _, err := r.ch.QueueDeclarePassive(r.queue.name, true, false, false, false, nil); err != nil {
-		return err
-	}
+	_ = r.try((*amqp.Channel).QueueDeclarePassive, r.queue.name, true, nil) // the next consumer finds any fault
 	// A quorum queue drops a message that has come back too often.
 	if slices.ContainsFunc(r.buffer, (*receipt).counted) {
 		return nil

@@ -81,9 +81,17 @@ func newClient(c Config) *client {
 
 var queueName = regexp.MustCompile(`^projects/[A-Za-z0-9:.-]+/locations/[A-Za-z0-9-]+/queues/[A-Za-z0-9-]{1,100}$`)
 
+// CheckName reports a queue name that Cloud Tasks does not allow.
+func CheckName(name string) error {
+	if !queueName.MatchString(name) {
+		return fmt.Errorf("the Cloud Tasks queue %q must be projects/PROJECT/locations/LOCATION/queues/QUEUE", name)
+	}
+	return nil
+}
+
 func (c Config) check() error {
-	if !queueName.MatchString(c.Queue) {
-		return fmt.Errorf("%w: the Cloud Tasks queue %q is not of the form projects/PROJECT/locations/LOCATION/queues/QUEUE", subscriber.ErrRefused, c.Queue)
+	if err := CheckName(c.Queue); err != nil {
+		return fmt.Errorf("%w: %w", subscriber.ErrRefused, err)
 	}
 	// The URL is left out of the error, since it may hold a password.
 	if u, err := url.Parse(c.URL); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
