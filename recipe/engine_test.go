@@ -164,6 +164,7 @@ func TestAnOlderWorkerSkipsNoNewStep(t *testing.T) {
 		id := r.start("r", "")
 		time.Sleep(time.Minute)
 		r.work()
+		time.Sleep(2 * time.Hour) // which engine gets a claim is chance, and there may be only one a minute
 		r.done(id, `{"data":["get","fraud","charge"]}`)
 	})
 }

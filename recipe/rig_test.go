@@ -61,14 +61,13 @@ type rig struct {
 	*recipe.Engine
 	store           store.Store
 	responses, dead subscriber.Queue
-	patience        time.Duration
 
 	mu    sync.Mutex
 	calls []string
 }
 
 func newRig(t *testing.T, s store.Store) *rig {
-	r := &rig{T: t, store: s, patience: 2 * time.Minute, responses: subscribertest.NewQueue("responses"), dead: subscribertest.NewQueue("dead")}
+	r := &rig{T: t, store: s, responses: subscribertest.NewQueue("responses"), dead: subscribertest.NewQueue("dead")}
 	t.Cleanup(func() {
 		for _, c := range []interface{ Close() error }{r.responses, r.dead, s} {
 			expect.NoError(t, c.Close())
@@ -80,11 +79,7 @@ func newRig(t *testing.T, s store.Store) *rig {
 
 func bubble(t *testing.T, test func(*rig)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, new(store.Memory))
-		r.patience = 3 * time.Hour // which of two engines gets a claim is chance, and there may be one a minute
-		test(r)
-	})
+	synctest.Test(t, func(t *testing.T) { test(newRig(t, new(store.Memory))) })
 }
 
 func (r *rig) options() []subscriber.Option {
@@ -163,7 +158,7 @@ func (r *rig) start(name, message string, opts ...recipe.StartOption) string {
 }
 
 func (r *rig) wait(id string) (recipe.Status, error) {
-	ctx, cancel := context.WithTimeout(r.Context(), r.patience)
+	ctx, cancel := context.WithTimeout(r.Context(), 2*time.Minute)
 	defer cancel()
 	return r.Wait(ctx, id)
 }
