@@ -31,6 +31,11 @@ func (l *link) declare(name string, args amqp.Table) error {
 	return setupError(err)
 }
 
+// touch keeps a queue with an expiry from being deleted as unused.
+func (l *link) touch(name string) {
+	_ = l.try((*amqp.Channel).QueueDeclarePassive, name, true, nil) // the next consumer finds any fault
+}
+
 // refuseAutoDelete finds a queue that the broker would delete, with its messages,
 // when we replace our consumer. AMQP tells that only by refusing another declaration.
 func (l *link) refuseAutoDelete(name string) error {

@@ -99,7 +99,8 @@ func (r *receiver) run() (err error) {
 	if r.ch, err = r.conn.Channel(); err != nil {
 		return err
 	}
-	idle := time.NewTimer(idleAfter)
+	idle, touch := time.NewTimer(idleAfter), time.NewTicker(touchEvery)
+	defer touch.Stop()
 	closed := r.ch.NotifyClose(make(chan *amqp.Error, 1))
 	for err == nil {
 		select {
@@ -108,7 +109,10 @@ func (r *receiver) run() (err error) {
 			idle.Reset(idleAfter)
 		case <-idle.C:
 			err = r.rest()
-			idle.Reset(touchEvery)
+		case <-touch.C:
+			if r.consumer == nil {
+				r.touch(r.queue.name)
+			}
 		case cause := <-closed:
 			return channelError(cause)
 		}
@@ -247,8 +251,6 @@ func (r *receiver) rest() error {
 	if err := r.cancel(); err != nil {
 		return err
 	}
-	// A queue with an expiry is deleted once it has been unused for that long.
-	_ = r.try((*amqp.Channel).QueueDeclarePassive, r.queue.name, true, nil) // the next consumer finds any fault
 	// A quorum queue drops a message that has come back too often.
 	if slices.ContainsFunc(r.buffer, (*receipt).counted) {
 		return nil
