@@ -2,13 +2,10 @@ package store
 
 import (
 	"bytes"
-	"cmp"
 	"context"
-	"strings"
+	"slices"
 	"sync"
 	"time"
-
-	"github.com/tidwall/btree"
 
 	"github.com/subscriber/subscriber/internal/wake"
 )
@@ -22,17 +19,9 @@ type Memory struct {
 	ahead   time.Duration
 	newest  time.Time
 	records map[string]*Record
-	queues  map[string]*index
-	groups  map[group]*index
 	allowed map[string]time.Time
+	indexes indexes
 }
-
-type index = btree.BTreeG[*Record]
-
-type group struct{ kind, state, parent string }
-
-func byAge(a, b *Record) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) }
-func byDue(a, b *Record) int { return cmp.Or(a.Due.Compare(b.Due), byAge(a, b)) }
 
 // Advance moves the store's clock ahead, so that a test need not wait.
 func (m *Memory) Advance(d time.Duration) {
@@ -44,149 +33,137 @@ func (m *Memory) Advance(d time.Duration) {
 
 func (m *Memory) now() time.Time { return time.Now().Add(m.ahead) }
 
-func (r *Record) clone() Record {
+func (r *Record) clone(withLog bool) Record {
 	c := *r
 	c.Data = bytes.Clone(r.Data)
+	c.Log = nil
+	if withLog {
+		for _, entry := range r.Log {
+			c.Log = append(c.Log, bytes.Clone(entry))
+		}
+	}
 	return c
 }
 
 // Get implements [Store].
 func (m *Memory) Get(_ context.Context, ids ...string) ([]Record, error) {
+	return m.read(ids, true), nil
+}
+
+// Peek implements [Store].
+func (m *Memory) Peek(_ context.Context, ids ...string) ([]Record, error) {
+	return m.read(ids, false), nil
+}
+
+func (m *Memory) read(ids []string, withLog bool) []Record {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	found := make([]Record, len(ids))
 	for i, id := range ids {
 		if r := m.records[id]; r != nil {
-			found[i] = r.clone()
+			found[i] = r.clone(withLog)
 		}
 	}
-	return found, nil
+	return found
 }
 
 // Write implements [Store].
-func (m *Memory) Write(_ context.Context, writes []Write) ([]error, error) {
+func (m *Memory) Write(_ context.Context, writes ...Write) []error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.records == nil {
-		m.records, m.queues = map[string]*Record{}, map[string]*index{}
-		m.groups, m.allowed = map[group]*index{}, map[string]time.Time{}
+		m.records = map[string]*Record{}
+		m.allowed = map[string]time.Time{}
+		m.indexes = newIndexes()
 	}
-	results, now := make([]error, len(writes)), m.now()
+	results := make([]error, len(writes))
+	now := m.now()
 	for i := range writes {
-		if results[i] = m.apply(&writes[i], now); results[i] == nil && writes[i].Wakes() {
+		results[i] = m.apply(&writes[i], now)
+		if results[i] == nil && writes[i].Wakes() {
 			m.watchers.Wake()
 		}
 	}
-	return results, nil
+	return results
 }
 
 func (m *Memory) apply(w *Write, now time.Time) error {
 	r := m.records[w.ID]
 	switch {
 	case r != nil && r.Version == w.Version:
-		m.index(r, false)
+		m.indexes.remove(r)
 	case r == nil && w.Version == 0 && w.Op == Put:
-		if m.newest = m.newest.Add(1); m.newest.Before(now) {
-			m.newest = now
-		}
-		r = &Record{ID: w.ID, Kind: w.Kind, Name: w.Name, Parent: w.Parent, Created: m.newest}
-		m.records[w.ID] = r
+		r = m.create(w, now)
 	default:
 		return ErrConflict
 	}
-	if w.Op == Delete {
+	switch w.Op {
+	case Delete:
 		delete(m.records, w.ID)
+		m.setKey(r, "")
 		return nil
-	}
-	if w.Op == Put {
-		r.State, r.Queue, r.Leased, r.Due = w.State, w.Queue, w.Leased, now.Add(w.After)
-		if w.After < 0 {
-			r.Due = r.Created.Add(w.After)
+	case Renew:
+		r.Due = dueTime(r, w.After, now)
+	case Put:
+		if r.State != w.State {
+			r.Changed = now
+		}
+		r.State = w.State
+		r.Queue = w.Queue
+		r.Priority = w.Priority
+		r.Holder = w.Holder
+		r.Due = dueTime(r, w.After, now)
+		m.setKey(r, w.Key)
+		fallthrough
+	case Patch:
+		r.Version++
+		r.Attempts = w.Attempts
+		r.Updated = now
+		if w.Data != nil {
+			r.Data = bytes.Clone(w.Data)
+		}
+		if len(w.Append) > 0 {
+			r.Log = append(r.Log, bytes.Clone(w.Append))
 		}
 	}
-	if w.Data != nil {
-		r.Data = bytes.Clone(w.Data)
-	}
-	r.Version, r.Attempts, r.Updated = r.Version+1, w.Attempts, now
-	m.index(r, true)
+	m.indexes.add(r)
 	return nil
 }
 
-func (m *Memory) index(r *Record, present bool) {
-	if r.Queue != "" {
-		place(m.queues, r.Queue, byDue, r, present)
-	}
-	if r.State != "" {
-		place(m.groups, group{r.Kind, r.State, ""}, byAge, r, present)
-		if r.Parent != "" {
-			place(m.groups, group{r.Kind, r.State, r.Parent}, byAge, r, present)
-		}
-	}
+func (m *Memory) create(w *Write, now time.Time) *Record {
+	m.newest = slices.MaxFunc([]time.Time{m.newest.Add(1), now}, time.Time.Compare)
+	r := &Record{ID: w.ID, Kind: w.Kind, Name: w.Name, Parent: w.Parent, State: w.State, Created: m.newest, Changed: m.newest}
+	m.records[w.ID] = r
+	return r
 }
 
-func place[K comparable](indexes map[K]*index, key K, order func(a, b *Record) int, r *Record, present bool) {
-	x := indexes[key]
-	if x == nil {
-		x = btree.NewBTreeG(func(a, b *Record) bool { return order(a, b) < 0 })
-		indexes[key] = x
+func dueTime(r *Record, after time.Duration, now time.Time) time.Time {
+	if after < 0 {
+		return r.Created.Add(after)
 	}
-	if present {
-		x.Set(r)
-	} else if x.Delete(r); x.Len() == 0 {
-		delete(indexes, key)
-	}
+	return now.Add(after)
 }
 
-// Claim implements [Store].
-func (m *Memory) Claim(_ context.Context, c Claim) ([]Record, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	queue, now, leases := m.queues[c.Queue], m.now(), 0
-	if queue == nil {
-		return nil, nil
+// setKey moves a record that is in no index from the line of its key to another.
+func (m *Memory) setKey(r *Record, key string) {
+	if r.Key == key {
+		return
 	}
-	if c.Concurrency > 0 {
-		queue.Ascend(&Record{Due: now.Add(1)}, func(r *Record) bool {
-			if r.Leased {
-				leases++
-			}
-			return r.Due.Before(c.Horizon(now))
-		})
+	if line := m.indexes.keys[r.Key]; line != nil && !r.Blocked {
+		next, _ := line.Min()
+		m.indexes.remove(next)
+		next.Blocked = false
+		m.indexes.add(next)
+		m.watchers.Wake()
 	}
-	var claimed []Record
-	for range c.Admit(now, m.allowed[c.Queue], leases) {
-		r, _ := queue.Min()
-		if r.Due.After(now) {
-			break
-		}
-		queue.Delete(r)
-		r.Version, r.Attempts, r.Leased, r.Due, r.Updated = r.Version+1, r.Attempts+1, true, now.Add(c.Lease), now
-		queue.Set(r)
-		claimed = append(claimed, r.clone())
-	}
-	if c.Interval > 0 && len(claimed) > 0 {
-		m.allowed[c.Queue] = c.Spend(now, m.allowed[c.Queue], len(claimed))
-	}
-	return claimed, nil
-}
-
-// Due implements [Store].
-func (m *Memory) Due(_ context.Context, prefix string) (map[string]time.Duration, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	due, now := map[string]time.Duration{}, m.now()
-	for name, queue := range m.queues {
-		if first, _ := queue.Min(); strings.HasPrefix(name, prefix) {
-			due[name] = max(first.Due.Sub(now), m.allowed[name].Sub(now))
-		}
-	}
-	return due, nil
+	r.Key = key
+	r.Blocked = m.indexes.keys[key] != nil
 }
 
 // List implements [Store].
 func (m *Memory) List(_ context.Context, f Filter) (page []Record, _ error) {
 	m.scan(f, func(r *Record) bool {
-		page = append(page, r.clone())
+		page = append(page, r.clone(!f.Brief))
 		return len(page) < f.Limit
 	})
 	return page, nil
@@ -195,7 +172,10 @@ func (m *Memory) List(_ context.Context, f Filter) (page []Record, _ error) {
 // Count implements [Store].
 func (m *Memory) Count(_ context.Context, f Filter) (n int, _ error) {
 	f.Before = nil
-	m.scan(f, func(*Record) bool { n++; return true })
+	m.scan(f, func(*Record) bool {
+		n++
+		return n != f.Limit
+	})
 	return n, nil
 }
 
@@ -203,15 +183,15 @@ func (m *Memory) scan(f Filter, visit func(*Record) bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	matching := func(r *Record) bool {
-		skip := f.Name != "" && r.Name != f.Name || f.Before != nil && byAge(r, f.Before) == 0
+		skip := f.Name != "" && r.Name != f.Name || f.Before != nil && byChange(r, f.Before) == 0
 		return skip || visit(r)
 	}
-	switch x := m.groups[group{f.Kind, f.State, f.Parent}]; {
-	case x == nil:
+	switch listing := m.indexes.listings[listingName{f.Kind, f.State, f.Parent}]; {
+	case listing == nil:
 	case f.Before == nil:
-		x.Reverse(matching)
+		listing.Reverse(matching)
 	default:
-		x.Descend(f.Before, matching)
+		listing.Descend(f.Before, matching)
 	}
 }
 

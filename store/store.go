@@ -1,5 +1,5 @@
 // Package store defines the durable records that dead letters, attempt counts,
-// recipe runs and the embedded queue are kept in.
+// recipe runs and the queues in a store are kept in.
 //
 // Programs only pass a [Store] around: they get one from package sqlite,
 // postgres or firestore, or a [Memory] for tests. The rest of this package is
@@ -15,6 +15,9 @@ import (
 var (
 	// ErrConflict is the result of a write whose record is not at the expected version.
 	ErrConflict = errors.New("the record has changed")
+	// ErrBusy is the result of a write that was not applied because an open
+	// transaction has its record or its key. Trying again later helps.
+	ErrBusy = errors.New("an open transaction has the record")
 	// ErrTooLarge is returned when something exceeds a size limit. Trying again does not help.
 	ErrTooLarge = errors.New("too large")
 	// ErrRefused is returned when a back end cannot be used as it is set up:
@@ -22,107 +25,92 @@ var (
 	ErrRefused = errors.New("refused")
 )
 
-// A Store keeps records. It is safe for concurrent use, connects and creates
-// its schema on first use, and does not retry: its callers do.
-type Store interface {
+// Limits that callers keep.
+const (
+	MaxID       = 1000                      // bytes in each of a record's strings
+	MaxBatch    = 1000                      // IDs in one Get, and records in one Ask
+	MaxDelay    = 50 * 365 * 24 * time.Hour // which any clock can hold
+	MaxPriority = 9
+)
+
+// Records is the part of a store that a program's own transaction offers too.
+type Records interface {
 	// Get returns one record for each ID, in order. A missing one has Version 0.
+	// A record's Log is from the same moment as the rest of it.
 	Get(ctx context.Context, ids ...string) ([]Record, error)
 
-	// Write applies each write on its own, durably, and returns a result for
-	// each: nil, [ErrConflict] or [ErrTooLarge]. With an error instead, any of
-	// them may have been applied. The IDs are distinct, and there are at most
-	// [MaxBatch] of them, with at most [MaxBatchBytes] of data unless alone.
-	Write(ctx context.Context, writes []Write) ([]error, error)
+	// Write applies any number of writes, in order, and returns a result for
+	// each. A write is applied whole or not at all: its record, its addition to
+	// the log, and the handing on of a key. After nil it was, and after
+	// [ErrConflict], [ErrBusy] or [ErrTooLarge] it was not. After any other error
+	// the outcome is unknown.
+	Write(ctx context.Context, writes ...Write) []error
+}
 
-	// Claim leases records that are due, earliest first, and returns them as
-	// they are afterwards: Leased, due when the lease ends, and with Version
-	// and Attempts one higher. Records that were created together come in the
-	// order of their writes. The claim's limits hold across all processes. It
-	// may return fewer records than it could.
-	Claim(ctx context.Context, c Claim) ([]Record, error)
+// A Store keeps records. It is safe for concurrent use, connects and creates or
+// migrates its schema on first use, and does not retry: its callers do. Writes
+// and claims are durable when they return, and concurrent writes share commits.
+// Every call returns soon after its context ends.
+type Store interface {
+	Records
 
-	// Due returns, for each queue that has records and whose name begins with
-	// prefix, how long it is until a record is due and the queue's rate allows
-	// a claim. That is negative when it is overdue.
-	Due(ctx context.Context, prefix string) (map[string]time.Duration, error)
+	// Peek is Get without the logs.
+	Peek(ctx context.Context, ids ...string) ([]Record, error)
 
-	// List returns the records that match, by falling Created and then falling ID.
+	// Claim leases records that are due, and says when to ask again. A claim
+	// that finds nothing to lease writes nothing.
+	Claim(ctx context.Context, c Claim) (Claimed, error)
+
+	// List returns the records that match, by falling Changed and then falling ID.
 	List(ctx context.Context, f Filter) ([]Record, error)
 
-	// Count returns how many records match, whatever f.Before and f.Limit are.
+	// Count returns how many records match, whatever f.Before is. It stops
+	// counting at f.Limit, unless that is 0.
 	Count(ctx context.Context, f Filter) (int, error)
 
-	// Watch calls wake once it is watching, and then after every write for
-	// which [Write.Wakes] is true, until ctx ends. It is a hint that saves
-	// waiting: it may miss other processes' writes, and callers poll as well.
-	// wake must not block.
+	// Backlogs describes each queue that has records and whose name begins with prefix.
+	Backlogs(ctx context.Context, prefix string) (map[string]Backlog, error)
+
+	// Watch calls wake once it is watching, and then after every write for which
+	// [Write.Wakes] is true or that hands on a key, until ctx ends. It is a hint
+	// that saves waiting: it may miss other processes' writes, and callers poll
+	// as well. wake must not block.
 	Watch(ctx context.Context, wake func())
 
 	// Close releases the store's connections.
 	Close() error
 }
 
-// A Record is a versioned value with a place in a queue. Its strings are UTF-8
-// without NUL, and at most [MaxID] bytes long; Kind and State are single words.
-type Record struct {
-	ID      string
-	Version int64 // 1 when created, and one more after each write or claim
-
-	// Kind, Name and Parent are set when the record is created, and never change.
-	Kind, Name, Parent string
-	// State groups records for List and Count. A record without one is never listed.
-	State string
-
-	Queue    string    // where Claim finds the record; "" for nowhere
-	Due      time.Time // on the store's clock
-	Leased   bool      // whether Due is the end of a lease
-	Attempts int
-
-	Created, Updated time.Time // on the store's clock
-	Data             []byte
-}
-
-// An Op is what a [Write] does.
-type Op int
-
-const (
-	// Put creates the record if Version is 0. Otherwise it sets State, Queue,
-	// Leased, Attempts, the due time and Data.
-	Put Op = iota
-	// Patch sets only Attempts and Data, which costs a store far less.
-	Patch
-	// Delete removes the record.
-	Delete
-)
-
-// A Write changes a record if the stored one is at Record.Version, where 0
-// means absent. Nil Data leaves the stored data as it is. The record's three
-// times are ignored.
-type Write struct {
-	Op Op
-	Record
-	// With Put, the record is due this long from now. A negative After counts from
-	// an existing record's creation, so that records given back keep their order.
-	After time.Duration
-}
-
-// Wakes reports whether the write makes a record claimable at once.
-func (w *Write) Wakes() bool {
-	return w.Op == Put && w.Queue != "" && !w.Leased && w.After <= 0
-}
-
-// Limits that callers keep, so that stores need not split their work.
-const (
-	MaxID         = 1000
-	MaxBatch      = 1000
-	MaxBatchBytes = 4 << 20
-	MaxDelay      = 50 * 365 * 24 * time.Hour // which any clock can hold
-)
-
 // A Filter selects records for List and Count.
 type Filter struct {
 	Kind, State  string  // both required
 	Name, Parent string  // "" matches any
-	Before       *Record // continue after this record of an earlier page
+	Before       *Record // continue after this record of an earlier page; its ID and Changed are enough
 	Limit        int     // required for List
+	Brief        bool    // leave the logs out
+}
+
+// A Backlog describes all records of a queue: due, delayed, leased and blocked.
+type Backlog struct {
+	Count  int
+	Oldest time.Time // the earliest Created
+}
+
+// A Tx is an open transaction of the program's own. What is written through it
+// happens only if the program commits. It is not safe for concurrent use.
+type Tx interface {
+	Records
+}
+
+// A Transactor is a database that holds a store, and begins transactions in
+// which the program's writes, made through a T, commit together with the store's.
+type Transactor[T any] interface {
+	Begin(ctx context.Context) (T, OwnedTx, error)
+}
+
+// An OwnedTx is a [Tx] that its receiver must end. Rollback does nothing after Commit.
+type OwnedTx interface {
+	Tx
+	Commit(ctx context.Context) error
+	Rollback(ctx context.Context) error
 }

@@ -21,17 +21,23 @@ import (
 // as often as separate processes would. The suite closes what it opens.
 func TestStore(t *testing.T, create func(t *testing.T) func() store.Store) {
 	for name, check := range map[string]func(storeCheck){
-		"RoundTrip":       storeCheck.roundTrip,
-		"CompareAndSwap":  storeCheck.compareAndSwap,
-		"OneWriterWins":   storeCheck.oneWriterWins,
-		"ClaimOrder":      storeCheck.claimOrder,
-		"ClaimsAreUnique": storeCheck.claimsAreUnique,
-		"LeaseEnds":       storeCheck.leaseEnds,
-		"Concurrency":     storeCheck.concurrency,
-		"Rate":            storeCheck.rate,
-		"Due":             storeCheck.due,
-		"ListAndCount":    storeCheck.listAndCount,
-		"Watch":           storeCheck.watch,
+		"RoundTrip":          storeCheck.roundTrip,
+		"CompareAndSwap":     storeCheck.compareAndSwap,
+		"OneWriterWins":      storeCheck.oneWriterWins,
+		"ClaimOrder":         storeCheck.claimOrder,
+		"ClaimsAreUnique":    storeCheck.claimsAreUnique,
+		"LeaseEnds":          storeCheck.leaseEnds,
+		"Concurrency":        storeCheck.concurrency,
+		"Rate":               storeCheck.rate,
+		"Next":               storeCheck.next,
+		"Log":                storeCheck.log,
+		"ManyWrites":         storeCheck.manyWrites,
+		"Priority":           storeCheck.priority,
+		"RenewAndRecover":    storeCheck.renewAndRecover,
+		"KeyLine":            storeCheck.keyLine,
+		"KeyUnderContention": storeCheck.keyUnderContention,
+		"ListAndCount":       storeCheck.listAndCount,
+		"Watch":              storeCheck.watch,
 	} {
 		t.Run(name, func(t *testing.T) {
 			connect := create(t)
@@ -53,9 +59,7 @@ type storeCheck struct {
 
 func (c storeCheck) write(writes ...store.Write) []error {
 	c.Helper()
-	results, err := c.store.Write(c.Context(), writes)
-	expect.NoError(c, err)
-	return results
+	return c.store.Write(c.Context(), writes...)
 }
 
 func (c storeCheck) get(id string) store.Record {
@@ -65,11 +69,10 @@ func (c storeCheck) get(id string) store.Record {
 	return r
 }
 
-func (c storeCheck) claim(claim store.Claim) []store.Record {
+// must applies writes that have to succeed.
+func (c storeCheck) must(writes ...store.Write) {
 	c.Helper()
-	records, err := c.store.Claim(c.Context(), claim)
-	expect.NoError(c, err)
-	return records
+	expect.NoError(c, errors.Join(c.write(writes...)...))
 }
 
 // fill creates n records from a model and returns their IDs.
@@ -80,7 +83,7 @@ func (c storeCheck) fill(prefix string, n int, model store.Write) (ids []string)
 		model.ID = fmt.Sprint(prefix, i)
 		writes[i], ids = model, append(ids, model.ID)
 	}
-	expect.NoError(c, errors.Join(c.write(writes...)...))
+	c.must(writes...)
 	return ids
 }
 
@@ -104,13 +107,13 @@ func idsOf(records []store.Record) (ids []string) {
 }
 
 func timeless(r store.Record) store.Record {
-	r.Due, r.Created, r.Updated = time.Time{}, time.Time{}, time.Time{}
+	r.Due, r.Created, r.Changed, r.Updated = time.Time{}, time.Time{}, time.Time{}, time.Time{}
 	return r
 }
 
 func (c storeCheck) roundTrip() {
 	ids := []string{"a/b/../c", "__x__", ".", `'"; DROP %_\ 名前`, strings.Repeat("長", store.MaxID/3)}
-	want := store.Record{Kind: "k", Name: "n", Parent: "p/q", State: "s", Queue: "q/1", Leased: true, Attempts: 3}
+	want := store.Record{Kind: "k", Name: "n", Parent: "p/q", State: "s", Queue: "q/1", Priority: 4, Holder: "h", Attempts: 3}
 	for i, id := range ids {
 		want.ID, want.Version, want.Data = id, 0, bytes.Repeat([]byte{0, 0xff, byte(i), '\n'}, 1+i*62_000)
 		expect.Equal(c, "result", c.write(store.Write{Record: want, After: time.Hour})[0], nil)
@@ -133,7 +136,7 @@ func (c storeCheck) compareAndSwap() {
 	c.write(store.Write{Record: first})
 	for _, stale := range []store.Write{
 		at(0, store.Put, "r"), at(2, store.Put, "r"), at(2, store.Patch, "r"), at(2, store.Delete, "r"),
-		at(1, store.Put, "absent"), at(1, store.Patch, "absent"), at(1, store.Delete, "absent"),
+		at(2, store.Renew, "r"), at(1, store.Renew, "absent"), at(1, store.Put, "absent"), at(1, store.Patch, "absent"), at(1, store.Delete, "absent"),
 	} {
 		results := c.write(stale, at(0, store.Put, "beside"))
 		expect.Is(c, results[0], store.ErrConflict)
@@ -161,112 +164,55 @@ func (c storeCheck) oneWriterWins() {
 	for version := range int64(3) {
 		var wins atomic.Int32
 		c.together(func(s store.Store) {
-			results, err := s.Write(c.Context(), []store.Write{{Record: store.Record{ID: "r", Version: version}}})
-			if err != nil {
-				c.Error(err)
-			} else if results[0] == nil {
+			err := s.Write(c.Context(), store.Write{Record: store.Record{ID: "r", Version: version}})[0]
+			if err == nil {
 				wins.Add(1)
+			} else if !errors.Is(err, store.ErrConflict) && !errors.Is(err, store.ErrBusy) {
+				c.Error(err)
 			}
 		})
 		expect.Equal(c, "winners", wins.Load(), 1)
 	}
 }
 
-func (c storeCheck) claimOrder() {
-	c.fill("later", 1, store.Write{Record: store.Record{Queue: "q"}, After: time.Hour})
-	c.fill("elsewhere", 1, in("q2"))
-	c.fill("nowhere", 1, in(""))
-	ids := append(c.fill("z", 12, in("q")), c.fill("a", 2, in("q"))...)
-	got := c.claim(store.Claim{Queue: "q", Max: 11, Lease: time.Minute})
-	expect.Equal(c, "first claim", idsOf(got), ids[:11])
-	expect.Equal(c, "claimed record", timeless(got[0]), store.Record{ID: "z0", Version: 2, Queue: "q", Leased: true, Attempts: 1, Data: got[0].Data})
-	expect.Equal(c, "stored record", timeless(c.get("z0")), timeless(got[0]))
-	expect.Equal(c, "lease", got[0].Due.Sub(got[0].Updated).Round(time.Second), time.Minute)
-	expect.Equal(c, "second claim", idsOf(c.claim(store.Claim{Queue: "q", Max: 11, Lease: time.Minute})), ids[11:])
-
-	c.fill("newer", 1, in("q"))
-	for _, i := range []int{5, 2, 9} {
-		got[i].Leased = false
-		expect.NoError(c, c.write(store.Write{Record: got[i], After: -time.Second})[0])
+func (c storeCheck) log() {
+	entries := [][]byte{bytes.Repeat([]byte{0, 0xff}, 200_000), []byte("two"), bytes.Repeat([]byte("3"), 5000)}
+	r := store.Record{ID: "r", Kind: "k", State: "s", Queue: "q", Data: []byte("d")}
+	for i, op := range []store.Op{store.Put, store.Patch, store.Put} {
+		r.Version = int64(i)
+		c.must(store.Write{Op: op, Record: r, Append: entries[i]})
+		expect.Is(c, c.write(store.Write{Op: op, Record: r, Append: []byte("stale")})[0], store.ErrConflict)
 	}
-	expect.Equal(c, "given back", idsOf(c.claim(store.Claim{Queue: "q", Max: 11, Lease: time.Minute})), []string{"z2", "z5", "z9", "newer0"})
-}
-
-// claimAll has four connections claim until they get nothing.
-func (c storeCheck) claimAll(claim store.Claim) (ids []string) {
-	var mu sync.Mutex
-	c.together(func(s store.Store) {
-		for {
-			records, err := s.Claim(c.Context(), claim)
-			if err != nil {
-				c.Error(err)
-			}
-			if len(records) == 0 {
-				return
-			}
-			mu.Lock()
-			ids = append(ids, idsOf(records)...)
-			mu.Unlock()
-		}
-	})
-	slices.Sort(ids)
-	return ids
-}
-
-func (c storeCheck) claimsAreUnique() {
-	ids := c.fill("r", 60, in("q"))
-	slices.Sort(ids)
-	expect.Equal(c, "claimed", c.claimAll(store.Claim{Queue: "q", Max: 7, Lease: time.Hour}), ids)
-}
-
-func (c storeCheck) leaseEnds() {
-	c.fill("r", 1, in("q"))
-	claim := store.Claim{Queue: "q", Max: 1, Lease: 50 * time.Millisecond, Concurrency: 1}
-	first := c.claim(claim)[0]
-	var again []store.Record
-	Eventually(c, "the record is claimed again", func() bool { again = c.claim(claim); return len(again) > 0 })
-	expect.Equal(c, "attempts", again[0].Attempts, 2)
-	expect.Equal(c, "claimed before the lease ended", again[0].Updated.Before(first.Due), false)
-	expect.Is(c, c.write(store.Write{Op: store.Patch, Record: first})[0], store.ErrConflict)
-}
-
-func (c storeCheck) concurrency() {
-	c.fill("backoff", 3, store.Write{Record: store.Record{Queue: "q"}, After: time.Minute})
-	c.fill("r", 20, in("q"))
-	claim := store.Claim{Queue: "q", Max: 2, Lease: time.Minute, Concurrency: 3}
-	held := c.claimAll(claim)
-	expect.Equal(c, "leases", len(held), 3)
-	expect.NoError(c, c.write(store.Write{Op: store.Delete, Record: c.get(held[0])})[0])
-	expect.Equal(c, "leases after one ended", len(c.claimAll(claim)), 1)
-}
-
-func (c storeCheck) rate() {
-	claim := store.Claim{Queue: "q", Max: 5, Lease: time.Minute, Interval: time.Hour}
-	expect.Equal(c, "claimed from an empty queue", len(c.claim(claim)), 0)
-	c.fill("r", 5, in("q"))
-	expect.Equal(c, "claimed in one interval", len(c.claimAll(claim)), 1)
-	due, err := c.store.Due(c.Context(), "")
+	c.must(store.Write{Op: store.Patch, Record: c.get("r")})
+	expect.Equal(c, "log", c.get("r").Log, entries)
+	expect.Equal(c, "claimed log", c.claim(store.Ask{Queue: "q", Max: 1})[0].Log, entries)
+	for brief, want := range map[bool]int{false: 3, true: 0} {
+		listed, err := c.store.List(c.Context(), store.Filter{Kind: "k", State: "s", Limit: 1, Brief: brief})
+		expect.NoError(c, err)
+		expect.Equal(c, "listed entries", len(listed[0].Log), want)
+	}
+	peeked, err := c.store.Peek(c.Context(), "absent", "r")
 	expect.NoError(c, err)
-	expect.Equal(c, "due", due["q"].Round(10*time.Minute), time.Hour)
+	expect.Equal(c, "peeked", fmt.Sprint(peeked[0].Version, len(peeked[1].Log), string(peeked[1].Data)), "0 0d")
 
-	c.fill("fast", 3, in("fast"))
-	claim.Queue, claim.Interval = "fast", 50*time.Millisecond
-	var got []store.Record
-	Eventually(c, "all are claimed", func() bool { got = append(got, c.claim(claim)...); return len(got) == 3 })
-	expect.Equal(c, "claimed too soon", got[2].Updated.Sub(got[0].Updated) < 2*claim.Interval, false)
+	c.must(store.Write{Op: store.Delete, Record: c.get("r")})
+	c.must(store.Write{Record: store.Record{ID: "r"}})
+	expect.Equal(c, "entries of a new record with the same ID", len(c.get("r").Log), 0)
 }
 
-func (c storeCheck) due() {
-	for i, queue := range []string{"run:a", "run:b", "run:b", "run_", "other", ""} {
-		c.fill(fmt.Sprint(i), 1, store.Write{Record: store.Record{Queue: queue}, After: time.Duration(i) * time.Hour})
-	}
-	due, err := c.store.Due(c.Context(), "run:")
+func (c storeCheck) manyWrites() {
+	ids := c.fill("r", store.MaxBatch+100, in("q"))
+	again := store.Write{Record: store.Record{ID: "twice"}}
+	results := c.write(again, again)
+	expect.NoError(c, results[0])
+	expect.Is(c, results[1], store.ErrConflict)
+	expect.Equal(c, "created in order", c.get(ids[0]).Created.Before(c.get(ids[len(ids)-1]).Created), true)
+	c.fill("blocked", 2, store.Write{Record: store.Record{Queue: "q2", Key: "k"}, After: time.Hour})
+	c.fill("other", 1, in("r"))
+	backlogs, err := c.store.Backlogs(c.Context(), "q")
 	expect.NoError(c, err)
-	expect.Equal(c, "overdue", due["run:a"] <= 0, true)
-	for queue, d := range due {
-		due[queue] = d.Round(10 * time.Minute)
-	}
-	expect.Equal(c, "due", due, map[string]time.Duration{"run:a": 0, "run:b": time.Hour})
+	expect.Equal(c, "depths", []int{len(backlogs), backlogs["q"].Count, backlogs["q2"].Count}, []int{2, len(ids), 2})
+	expect.Equal(c, "oldest", backlogs["q"].Oldest.Equal(c.get(ids[0]).Created), true)
 }
 
 func (c storeCheck) listAndCount() {
@@ -291,8 +237,24 @@ func (c storeCheck) listAndCount() {
 		expect.Equal(c, "listed", idsOf(got), test.want)
 		n, err := c.store.Count(c.Context(), f)
 		expect.NoError(c, err)
-		expect.Equal(c, "count", n, len(test.want))
+		expect.Equal(c, "count", n, min(len(test.want), f.Limit))
+		f.Limit = 0
+		n, err = c.store.Count(c.Context(), f)
+		expect.NoError(c, err)
+		expect.Equal(c, "full count", n, len(test.want))
 	}
+
+	oldest := c.get(a[0])
+	oldest.State = "dead"
+	c.must(store.Write{Record: oldest}, store.Write{Record: c.get("e1")})
+	expect.Equal(c, "by their change of state", c.list("dead"), []string{a[0], "e4", "e3", "e2", "e1", "e0"})
+}
+
+func (c storeCheck) list(state string) []string {
+	c.Helper()
+	listed, err := c.store.List(c.Context(), store.Filter{Kind: "run", State: state, Limit: 100})
+	expect.NoError(c, err)
+	return idsOf(listed)
 }
 
 func (c storeCheck) watch() {

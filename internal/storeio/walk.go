@@ -1,3 +1,4 @@
+// Package storeio has what the users of a store share: reading or writing one record, and reading all.
 package storeio
 
 import (
@@ -8,7 +9,7 @@ import (
 )
 
 // Lookup returns one record, with Version 0 if it is missing.
-func Lookup(ctx context.Context, s store.Store, id string) (store.Record, error) {
+func Lookup(ctx context.Context, s store.Records, id string) (store.Record, error) {
 	records, err := s.Get(ctx, id)
 	if err != nil {
 		return store.Record{}, err
@@ -16,12 +17,22 @@ func Lookup(ctx context.Context, s store.Store, id string) (store.Record, error)
 	return records[0], nil
 }
 
+// Size returns the bytes of a record's data and log.
+func Size(r *store.Record) int {
+	size := len(r.Data)
+	for _, entry := range r.Log {
+		size += len(entry)
+	}
+	return size
+}
+
 // Walk yields every record that matches f, reading f.Limit at a time at most,
 // and fewer at first and while they are large. An error ends it.
 func Walk(ctx context.Context, s store.Store, f store.Filter) iter.Seq2[store.Record, error] {
 	return func(yield func(store.Record, error) bool) {
 		next := f
-		for next.Limit = min(f.Limit, 4); ; {
+		next.Limit = min(f.Limit, 4)
+		for {
 			page, err := s.List(ctx, next)
 			if err != nil {
 				yield(store.Record{}, err)
@@ -29,14 +40,16 @@ func Walk(ctx context.Context, s store.Store, f store.Filter) iter.Seq2[store.Re
 			}
 			largest := 1
 			for _, r := range page {
-				if largest = max(largest, len(r.Data)); !yield(r, nil) {
+				largest = max(largest, Size(&r))
+				if !yield(r, nil) {
 					return
 				}
 			}
 			if len(page) < next.Limit {
 				return
 			}
-			next.Before, next.Limit = &page[len(page)-1], min(f.Limit, 1+4*store.MaxBatchBytes/largest)
+			next.Before = &page[len(page)-1]
+			next.Limit = min(f.Limit, 1+store.MaxClaimBytes/largest)
 		}
 	}
 }
