@@ -51,7 +51,8 @@ func (l *lapses) restore(ctx context.Context) {
 		}
 		if n == 1 {
 			_ = ended.queue.Change(ctx, ended.id, func(r store.Record) (store.Write, bool) { // at worst it comes later
-				r.Leased, r.Data = false, nil
+				r.Holder = ""
+				r.Data = nil
 				return store.Write{Record: r, After: storequeue.ToFront}, !r.Due.After(time.Now())
 			})
 		}

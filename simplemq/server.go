@@ -8,7 +8,6 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -35,7 +34,6 @@ type Server struct {
 
 	once   sync.Once
 	mux    *http.ServeMux
-	writer *storeio.Writer
 	lapses lapses
 }
 
@@ -47,7 +45,8 @@ func refusal(code int, text string) error { return &statusError{code, text} }
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.once.Do(func() {
 		s.VisibilityTimeout, s.Expiry = cmp.Or(s.VisibilityTimeout, 30*time.Second), cmp.Or(s.Expiry, 96*time.Hour)
-		s.Log, s.writer, s.mux = cmp.Or(s.Log, slog.Default()), storeio.NewWriter(s.Store), http.NewServeMux()
+		s.Log = cmp.Or(s.Log, slog.Default())
+		s.mux = http.NewServeMux()
 		s.route("POST /v1/queues/{queue}/messages", s.send)
 		s.route("GET /v1/queues/{queue}/messages", s.receive)
 		s.route("PUT /v1/queues/{queue}/messages/{id}", s.extend)
@@ -91,7 +90,7 @@ func (s *Server) call(r *http.Request, do operation) (json.Marshaler, error) {
 	case id != "" && message.MessageId(id).Validate() != nil:
 		return nil, refusal(http.StatusBadRequest, "the message ID is not a UUID in lower case")
 	}
-	return do(r, storequeue.New(s.Store, s.writer, subscriber.QueueInfo{Name: name}, s.VisibilityTimeout))
+	return do(r, storequeue.New(s.Store, subscriber.QueueInfo{Name: name}, s.VisibilityTimeout))
 }
 
 func (s *Server) send(r *http.Request, q *storequeue.Queue) (json.Marshaler, error) {
@@ -120,54 +119,57 @@ func (s *Server) send(r *http.Request, q *storequeue.Queue) (json.Marshaler, err
 func (s *Server) receive(r *http.Request, q *storequeue.Queue) (json.Marshaler, error) {
 	answer := &message.ReceiveMessageOK{Result: "success", Messages: []message.Message{}}
 	s.lapses.restore(r.Context())
-	for len(answer.Messages) == 0 {
-		records, err := q.Take(r.Context(), 1)
-		if err != nil || len(records) == 0 {
+	for {
+		claimed, err := q.Take(r.Context(), 1)
+		if err != nil || len(claimed.Records) == 0 {
 			return answer, err
 		}
-		if record := records[0]; !s.expired(record) {
+		record := &claimed.Records[0]
+		if !s.expired(record) {
 			s.lapses.expect(q, record.ID, record.Due)
-			answer.Messages = append(answer.Messages, s.describe(record, record.Updated.UnixMilli()))
-		} else if err := q.Delete(r.Context(), record.ID); err != nil {
-			return nil, err
-		} else {
-			s.Log.Warn("message expired", "queue", q.Info().Name, "messageId", record.ID)
+			m, err := s.describe(record)
+			answer.Messages = append(answer.Messages, m)
+			return answer, err
 		}
+		if err := q.Delete(r.Context(), record.ID); err != nil {
+			return nil, err
+		}
+		s.Log.Warn("message expired", "queue", q.Info().Name, "messageId", record.ID)
 	}
-	return answer, nil
 }
 
-func (s *Server) expired(r store.Record) bool { return time.Since(r.Created) >= s.Expiry }
+func (s *Server) expired(r *store.Record) bool { return time.Since(r.Created) >= s.Expiry }
 
-func (s *Server) describe(r store.Record, acquired int64) message.Message {
-	content, _ := storequeue.Content(r)
+// describe takes a leased record, whose last update was its claim.
+func (s *Server) describe(r *store.Record) (message.Message, error) {
+	content, err := storequeue.Content(r, maxContent)
 	return message.Message{
 		ID: message.MessageId(r.ID), Content: message.MessageContent(content),
 		CreatedAt: r.Created.UnixMilli(), UpdatedAt: r.Updated.UnixMilli(), ExpiresAt: r.Created.Add(s.Expiry).UnixMilli(),
-		AcquiredAt: acquired, VisibilityTimeoutAt: r.Due.UnixMilli(),
-	}
+		AcquiredAt: r.Updated.UnixMilli(), VisibilityTimeoutAt: r.Due.UnixMilli(),
+	}, err
 }
 
 func (s *Server) extend(r *http.Request, q *storequeue.Queue) (json.Marshaler, error) {
-	answer := &message.ExtendMessageTimeoutOK{Result: "success"}
-	err := q.Change(r.Context(), r.PathValue("id"), func(record store.Record) (store.Write, bool) {
-		now := time.Now()
-		held := record.Leased && record.Due.After(now) && !s.expired(record)
-		// The first extension of a delivery notes when it began, which Updated then no longer says.
-		content, note := storequeue.Content(record)
-		delivery, acquired := fmt.Sprint(record.Attempts, ":"), record.Updated.UnixMilli()
-		if noted, ok := strings.CutPrefix(string(note), delivery); ok {
-			acquired, _ = strconv.ParseInt(noted, 10, 64)
-		}
-		record.Data = fmt.Append(content, storequeue.Note, delivery, acquired)
-		record.Updated, record.Due = now, now.Add(s.VisibilityTimeout)
-		answer.Message = s.describe(record, acquired)
-		return store.Write{Record: record, After: s.VisibilityTimeout}, held
+	id := r.PathValue("id")
+	err := q.Change(r.Context(), id, func(record store.Record) (store.Write, bool) {
+		held := record.Holder != "" && record.Due.After(time.Now()) && !s.expired(&record)
+		return store.Write{Op: store.Renew, Record: record, After: s.VisibilityTimeout}, held
 	})
-	if err == nil {
-		s.lapses.expect(q, r.PathValue("id"), time.Now().Add(s.VisibilityTimeout))
+	if err != nil {
+		return nil, err
 	}
-	return answer, err
+	record, err := storeio.Lookup(r.Context(), s.Store, id)
+	if err != nil {
+		return nil, err
+	}
+	if record.Holder == "" {
+		return nil, subscriber.ErrLeaseLost // deleted meanwhile
+	}
+	s.lapses.expect(q, id, record.Due)
+	m, err := s.describe(&record)
+	m.UpdatedAt = time.Now().UnixMilli()
+	return &message.ExtendMessageTimeoutOK{Result: "success", Message: m}, err
 }
 
 func (s *Server) delete(r *http.Request, q *storequeue.Queue) (json.Marshaler, error) {

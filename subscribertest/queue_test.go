@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/subscriber/subscriber"
-	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/internal/storequeue"
 	"github.com/subscriber/subscriber/store"
 	"github.com/subscriber/subscriber/subscribertest"
@@ -16,7 +15,7 @@ func TestMemoryQueue(t *testing.T) {
 	subscribertest.TestQueue(t, func(*testing.T) func() subscriber.Queue {
 		m := new(store.Memory)
 		return func() subscriber.Queue {
-			return storequeue.New(m, storeio.NewWriter(m), subscribertest.NewQueue("jobs").Info(), time.Second)
+			return storequeue.New(m, subscribertest.NewQueue("jobs").Info(), time.Second)
 		}
 	})
 }

@@ -1,0 +1,95 @@
+package storequeue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/subscriber/subscriber/store"
+)
+
+// A message with a deduplication ID has a record ID that is made from it, so a
+// repeat conflicts. An ack leaves the record behind, empty, as a tombstone.
+const (
+	dedupWindow = 24 * time.Hour
+	// Tombstones is the store's queue in which a tombstone falls due for deletion.
+	Tombstones = "acked"
+)
+
+// createOnce creates w's record, unless a message with this deduplication ID was sent within the window.
+func (q *Queue) createOnce(ctx context.Context, records store.Records, w store.Write, id string) error {
+	// A message that is older than the window and still unacked keeps its slot,
+	// and a new one takes the next.
+	slotID := func(slot int) string {
+		return uuid.NewSHA1(uuid.Nil, fmt.Appendf(nil, "%s\x00%s\x00%d", q.name, id, slot)).String()
+	}
+	for slot := 0; ; {
+		w.ID = slotID(slot)
+		if err := records.Write(ctx, w)[0]; !errors.Is(err, store.ErrConflict) {
+			return err
+		}
+		found, err := records.Get(ctx, w.ID, slotID(slot+1))
+		if err != nil {
+			return err
+		}
+		earlier, following := found[0], found[1]
+		switch {
+		case earlier.Version == 0: // deleted meanwhile
+		case time.Since(earlier.Created) < dedupWindow:
+			return nil
+		case earlier.Queue == Tombstones && following.Version == 0:
+			err := records.Write(ctx, store.Write{Op: store.Delete, Record: earlier})[0]
+			if err != nil && !errors.Is(err, store.ErrConflict) {
+				return err
+			}
+		default:
+			slot++
+		}
+	}
+}
+
+// messageID tells apart the messages that have had one deduplication ID, and so one record ID.
+func messageID(r *store.Record) string {
+	if r.Kind != kindUnique {
+		return r.ID
+	}
+	return uuid.NewSHA1(uuid.Nil, fmt.Appendf(nil, "%s\x00%d", r.ID, r.Created.UnixMicro())).String()
+}
+
+// Removal returns the write that takes a message's record out of its queue for good.
+func Removal(r *store.Record) store.Write {
+	if r.Kind == kindUnique {
+		return store.Write{Record: store.Record{ID: r.ID, Version: r.Version, Queue: Tombstones, Data: []byte{0}}, After: dedupWindow}
+	}
+	return store.Write{Op: store.Delete, Record: store.Record{ID: r.ID, Version: r.Version}}
+}
+
+// sweep deletes the tombstones that are due, once a minute unless they come faster
+// than that clears them. What it fails to delete falls due again.
+func (q *Queue) sweep(ctx context.Context) {
+	now := time.Now()
+	next := q.nextSweep.Load()
+	if now.UnixNano() < next || !q.nextSweep.CompareAndSwap(next, now.Add(time.Minute).UnixNano()) {
+		return
+	}
+	claimed, err := q.store.Claim(ctx, store.Claim{
+		Holder: q.claimer.NewHolder(),
+		Lease:  time.Hour,
+		Prefix: Tombstones,
+		Asks:   []store.Ask{{Queue: Tombstones, Max: store.MaxBatch}},
+	})
+	if err != nil {
+		return
+	}
+	deletes := make([]store.Write, len(claimed.Records))
+	for i, r := range claimed.Records {
+		deletes[i] = store.Write{Op: store.Delete, Record: r}
+	}
+	q.store.Write(ctx, deletes...)
+	if len(deletes) == store.MaxBatch {
+		q.nextSweep.Store(0)
+	}
+}

@@ -1,0 +1,91 @@
+package storequeue
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/store"
+)
+
+// A Receipt is the [subscriber.Receipt] of a claimed record.
+type Receipt struct {
+	queue  *Queue
+	record store.Record // as it was claimed, without the message
+}
+
+func newReceipt(q *Queue, claimed *store.Record) *Receipt {
+	r := &Receipt{queue: q, record: *claimed}
+	r.record.Data = nil
+	r.record.Log = nil
+	return r
+}
+
+// Ack implements [subscriber.Receipt]. It also removes a message whose lease
+// has passed to another receiver, unless that would hand on a key in use.
+func (r *Receipt) Ack(ctx context.Context) error {
+	err := r.queue.write(ctx, Removal(&r.record))
+	if !errors.Is(err, store.ErrConflict) {
+		return err
+	}
+	var keyInUse bool
+	err = r.queue.changeIn(ctx, r.record.Queue, r.record.ID, func(current store.Record) (store.Write, bool) {
+		if !current.Created.Equal(r.record.Created) {
+			return store.Write{}, false // a later message with the same deduplication ID
+		}
+		keyInUse = current.Key != "" && current.Holder != "" && current.Holder != r.record.Holder
+		return Removal(&current), !keyInUse
+	})
+	if errors.Is(err, subscriber.ErrLeaseLost) && !keyInUse {
+		return nil // gone already
+	}
+	return err
+}
+
+// Release implements [subscriber.Receipt].
+func (r *Receipt) Release(ctx context.Context, after time.Duration) error {
+	defer r.queue.bell.Ring() // the receiver may be sleeping for longer than this
+	if after <= 0 {
+		after = ToFront
+	}
+	return r.giveUp(ctx, store.Write{Record: r.record, After: min(after, store.MaxDelay)})
+}
+
+// Move ends the lease and puts the message in another queue of the store, in the
+// order of its creation. There it waits for key unless that is "". The delivery is not counted.
+func (r *Receipt) Move(ctx context.Context, queue, key string) error {
+	w := store.Write{Record: r.record, After: ToFront}
+	w.Queue = queue
+	w.Key = key
+	w.Attempts--
+	return r.giveUp(ctx, w)
+}
+
+// giveUp makes a write that ends the lease. It may be repeated.
+func (r *Receipt) giveUp(ctx context.Context, w store.Write) error {
+	w.Holder = ""
+	err := r.queue.write(ctx, w)
+	if !errors.Is(err, store.ErrConflict) {
+		return err
+	}
+	found, err := r.queue.store.Peek(ctx, w.ID)
+	if err != nil {
+		return err
+	}
+	// Another receiver's claim would have been the next write, and would have set a holder.
+	if found[0].Version == w.Version+1 && found[0].Holder == "" {
+		return nil
+	}
+	return subscriber.ErrLeaseLost
+}
+
+// Extend implements [subscriber.Receipt].
+func (r *Receipt) Extend(ctx context.Context) (time.Duration, error) {
+	ends := time.Now().Add(r.queue.lease)
+	err := r.queue.store.Write(ctx, store.Write{Op: store.Renew, Record: r.record, After: r.queue.lease})[0]
+	if errors.Is(err, store.ErrConflict) {
+		err = subscriber.ErrLeaseLost
+	}
+	return time.Until(ends), err
+}
