@@ -1,0 +1,3 @@
+package limits
+
+func descriptors() int { return plenty }
