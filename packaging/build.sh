@@ -8,10 +8,7 @@ set -eu
 cd "$(dirname "$0")/.."
 name=simplemq-subscriber
 version=${VERSION:-$(git describe --tags --always --dirty --match 'v[0-9]*' || echo devel)}
-case $version in
-v[0-9]*) deb_version=${version#v} ;;
-*) deb_version=0.0.0+$version ;;
-esac
+deb_version=$(packaging/deb-version.sh "$version")
 [ $# -gt 0 ] || set -- linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -29,7 +26,7 @@ build_deb() {
 	cp LICENSE "$root/usr/share/doc/$name/copyright"
 	cp packaging/debian/conffiles "$root/DEBIAN/"
 	install -m 755 packaging/debian/postinst packaging/debian/prerm "$root/DEBIAN/"
-	sed "s/@VERSION@/$(echo "$deb_version" | tr - +)/; s/@ARCH@/$arch/" packaging/debian/control >"$root/DEBIAN/control"
+	sed "s/@VERSION@/$deb_version/; s/@ARCH@/$arch/" packaging/debian/control >"$root/DEBIAN/control"
 	dpkg-deb --root-owner-group -Zgzip --build "$root" dist/
 }
 

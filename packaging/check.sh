@@ -19,6 +19,14 @@ round_trip() {
 	[ "$answer" = HELLO ]
 }
 
+# Each of these must sort after the one before, or apt would not upgrade to it.
+before=0
+for version in devel v1.0.0-beta.2 v1.0.0-rc1 v1.0.0-rc1-3-g1a2b3c4 v1.0.0-rc2 v1.0.0 v1.0.0-dirty v1.0.0-3-g1a2b3c4 v1.0.0-12-g0a2b3c4-dirty 1.0.1; do
+	after=$("$repo/packaging/deb-version.sh" $version)
+	dpkg --compare-versions "$before" lt "$after" || { echo "$after does not sort after $before" >&2; exit 1; }
+	before=$after
+done
+
 for package in "$repo"/dist/*_"$(dpkg --print-architecture)".deb; do
 	dpkg-deb --extract "$package" deb
 done
