@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/net/dns/dnsmessage"
+	"github.com/miekg/dns"
 )
 
 func dnsLookup(c call) (any, error) {
@@ -44,9 +44,9 @@ func dnsRecords(ctx context.Context, host, recordType string) ([]any, error) {
 		texts, err := resolver.LookupTXT(ctx, host)
 		return array(texts), err
 	case "HTTPS":
-		return lookupBindings(ctx, resolver, host, dnsmessage.TypeHTTPS)
+		return lookupBindings(ctx, resolver, host, dns.TypeHTTPS)
 	case "SVCB":
-		return lookupBindings(ctx, resolver, host, dnsmessage.TypeSVCB)
+		return lookupBindings(ctx, resolver, host, dns.TypeSVCB)
 	}
 	return nil, fmt.Errorf("record_type must be A, AAAA, CNAME, HTTPS, MX, NS, PTR, SVCB or TXT, not %q", recordType)
 }

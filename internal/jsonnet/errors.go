@@ -3,6 +3,8 @@ package jsonnet
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -82,4 +84,17 @@ func keyPath(trace []gojsonnet.TraceFrame) string {
 		parts = append(parts[:maxKeyParts], "...")
 	}
 	return strings.TrimPrefix(strings.Join(parts, ""), ".")
+}
+
+// yamlStart matches a text whose first line, after any comments, is a document marker or a key outside braces.
+var yamlStart = regexp.MustCompile(`\A(\s*#.*\n)*\s*(---|%YAML|(- +)?["']?[\w.-]+["']?:\s)`)
+
+// hintAtYAML adds the cause and the cure to the syntax error of a file that is YAML.
+func hintAtYAML(err error, path string, source []byte) error {
+	extension := strings.ToLower(filepath.Ext(path))
+	if extension != ".yaml" && extension != ".yml" && !yamlStart.Match(source) {
+		return err
+	}
+	return fmt.Errorf("%s looks like YAML, but a config is Jsonnet or JSON: write it as { key: 'value' }, with braces and commas, "+
+		"or keep the YAML and use a Jsonnet file that says std.parseYaml(importstr %q)\n\tas Jsonnet: %w", path, filepath.Base(path), err)
 }

@@ -99,7 +99,7 @@ func (e *evaluation) load(kind importKind, path string) (*imported, error) {
 	// The interpreter caches this tree, so it evaluates what adjust leaves.
 	node, _, err := e.vm.ImportAST(fromLoad, path)
 	if err != nil {
-		return nil, e.explain(err)
+		return nil, hintAtYAML(e.explain(err), path, data)
 	}
 	adjust(node)
 	return file, nil

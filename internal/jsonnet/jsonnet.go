@@ -23,8 +23,8 @@ type Result struct {
 // Evaluate evaluates the file at path. Each call reads the file and its imports once.
 //
 // omit lists dotted paths, such as "request" or "request.api_key", that are left out of the
-// result without being evaluated. Other fields can still refer to them. A path that is absent,
-// or whose parent is not an object, is ignored.
+// result without being evaluated. Other fields can still refer to them. A path that leads
+// through a list applies to each element, and one that is absent is ignored.
 //
 // Errors name the file, line and column, and hold no value of secret(). When ctx ends, Evaluate
 // stops any function call and returns. The interpreter cannot be interrupted, so it runs on
@@ -73,7 +73,10 @@ func newEvaluation(ctx context.Context, path string) *evaluation {
 // hide them from a field such as `response: self.request`.
 const entryPoint = `
 local without(value, paths) =
-  if paths == [] || !std.isObject(value) then value else {
+  if paths == [] then value
+  else if std.isArray(value) then [without(element, paths) for element in value]
+  else if !std.isObject(value) then value
+  else {
     [key]: without(value[key], [p[1:] for p in paths if p[0] == key && std.length(p) > 1])
     for key in std.objectFields(value)
     if std.count(paths, [key]) == 0

@@ -103,6 +103,7 @@ func TestOmit(t *testing.T) {
 		{`{ a:: { key: 1 } }`, "a.key", `{}`},
 		{`{ "it's\"": 1, a: { b: { c: 1, d: 2 } } }`, `it's" a.b.c`, `{"a":{"b":{"d":2}}}`},
 		{`[1]`, "a", `[1]`},
+		{`{ a: [{ b: [{ c: error 'no', d: 1 }] }, 2] }`, "a.b.c", `{"a":[{"b":[{"d":1}]},2]}`},
 	} {
 		result, err := evaluate(t, tc.source, strings.Fields(tc.omit)...)
 		if err != nil {
@@ -221,4 +222,15 @@ func BenchmarkEvaluate(b *testing.B) {
 			}
 		})
 	}
+}
+
+func TestYAMLIsNamedAndItsCureWorks(t *testing.T) {
+	inDir(t, map[string]string{"jobs.yaml": "a:\n  b: [1]\n", "flow.yml": "{a: b c}"})
+	check(t, []example{
+		{source: "# jobs\r\n\r\nrequest:\r\n  queue: jobs\r\n", err: "config.jsonnet looks like YAML"},
+		{source: "---\nhandlers:\n- name: a\n", err: "looks like YAML"},
+		{source: `import 'flow.yml'`, err: "flow.yml looks like YAML"},
+		{source: `import 'jobs.yaml'`, err: `std.parseYaml(importstr "jobs.yaml")`},
+		{source: `std.parseYaml(importstr "jobs.yaml")`, want: `{"a":{"b":[1]}}`},
+	})
 }

@@ -2,7 +2,6 @@ package jsonnet_test
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"net"
@@ -12,7 +11,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	dns "golang.org/x/net/dns/dnsmessage"
+	"github.com/miekg/dns"
 )
 
 func TestHTTP(t *testing.T) {
@@ -66,8 +65,26 @@ func TestFunctionTimesOut(t *testing.T) {
 
 // serveDNS sends every lookup to a loopback server. It knows all names but those that begin
 // with "absent", and never answers for "silent".
-func serveDNS(t *testing.T, records map[dns.Type]dns.ResourceBody) {
+func serveDNS(t *testing.T, records map[string]string) {
+	answer := func(w dns.ResponseWriter, query *dns.Msg) {
+		reply := new(dns.Msg).SetReply(query)
+		reply.RecursionAvailable = true
+		name, recordType := query.Question[0].Name, dns.TypeToString[query.Question[0].Qtype]
+		if strings.HasPrefix(name, "alias") {
+			recordType = "CNAME"
+		}
+		switch {
+		case strings.HasPrefix(name, "silent"):
+			return
+		case strings.HasPrefix(name, "absent"):
+			reply.Rcode = dns.RcodeNameError
+		default:
+			reply.Answer = []dns.RR{must(dns.NewRR(name + " " + recordType + " " + records[recordType]))}
+		}
+		_ = w.WriteMsg(reply)
+	}
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	go func() { _ = dns.ActivateAndServe(listener, nil, dns.HandlerFunc(answer)) }()
 	old := net.DefaultResolver
 	t.Cleanup(func() {
 		listener.Close()
@@ -76,56 +93,13 @@ func serveDNS(t *testing.T, records map[dns.Type]dns.ResourceBody) {
 	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "tcp", listener.Addr().String())
 	}}
-	answer := func(conn net.Conn) {
-		defer conn.Close()
-		var size uint16
-		var msg dns.Message
-		if binary.Read(conn, binary.BigEndian, &size) != nil {
-			return
-		}
-		if packed, _ := io.ReadAll(io.LimitReader(conn, int64(size))); msg.Unpack(packed) != nil {
-			return
-		}
-		q := msg.Questions[0]
-		msg.Response, msg.RecursionAvailable = true, true
-		if strings.HasPrefix(q.Name.String(), "alias") {
-			q.Type = dns.TypeCNAME
-		}
-		switch body := records[q.Type]; {
-		case strings.HasPrefix(q.Name.String(), "silent"):
-			_, _ = io.Copy(io.Discard, conn)
-		case strings.HasPrefix(q.Name.String(), "absent"):
-			msg.RCode = dns.RCodeNameError
-		case body != nil:
-			msg.Answers = []dns.Resource{{Header: dns.ResourceHeader{Name: q.Name, Class: q.Class}, Body: body}}
-		}
-		packed := must(msg.Pack())
-		_, _ = conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(packed))), packed...))
-	}
-	go func() {
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			go answer(conn)
-		}
-	}()
 }
 
 func TestDNS(t *testing.T) {
-	other := dns.MustNewName("b.test.")
-	serveDNS(t, map[dns.Type]dns.ResourceBody{
-		dns.TypeA:     &dns.AResource{A: [4]byte{127, 0, 0, 1}},
-		dns.TypeAAAA:  &dns.AAAAResource{AAAA: [16]byte{15: 1}},
-		dns.TypeCNAME: &dns.CNAMEResource{CNAME: other},
-		dns.TypeMX:    &dns.MXResource{Pref: 5, MX: other},
-		dns.TypeNS:    &dns.NSResource{NS: other},
-		dns.TypePTR:   &dns.PTRResource{PTR: other},
-		dns.TypeTXT:   &dns.TXTResource{TXT: []string{"hello"}},
-		dns.TypeSVCB:  &dns.SVCBResource{Target: other},
-		dns.TypeHTTPS: &dns.HTTPSResource{SVCBResource: dns.SVCBResource{Priority: 1, Target: dns.MustNewName("."), Params: []dns.SVCParam{
-			{Key: dns.SVCParamALPN, Value: []byte("\x02h3\x02h2")},
-			{Key: dns.SVCParamPort, Value: []byte{1, 187}},
-			{Key: dns.SVCParamIPv4Hint, Value: []byte{127, 0, 0, 1, 127, 0, 0, 2}},
-			{Key: dns.SVCParamIPv6Hint, Value: net.IPv6loopback},
-		}}},
+	serveDNS(t, map[string]string{
+		"A": "127.0.0.1", "AAAA": "::1", "CNAME": "b.test.", "MX": "5 b.test.", "NS": "b.test.", "PTR": "b.test.", "TXT": "hello",
+		"SVCB":  "0 b.test.",
+		"HTTPS": "1 . alpn=h3,h2 port=443 ipv4hint=127.0.0.1,127.0.0.2 ipv6hint=::1",
 	})
 	inDir(t, nil)
 	check(t, []example{

@@ -2,45 +2,31 @@ package jsonnet
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"slices"
 	"time"
 
-	"golang.org/x/net/dns/dnsmessage"
+	"github.com/miekg/dns"
 )
 
 // lookupBindings reads HTTPS or SVCB records (RFC 9460), for which package net has no lookup.
-func lookupBindings(ctx context.Context, resolver *net.Resolver, host string, kind dnsmessage.Type) ([]any, error) {
-	name, err := dnsmessage.NewName(unrooted(host) + ".")
-	if err != nil {
-		return nil, fmt.Errorf("lookup %s: %w", host, err)
-	}
-	query := dnsmessage.Message{
-		Header:    dnsmessage.Header{RecursionDesired: true},
-		Questions: []dnsmessage.Question{{Name: name, Type: kind, Class: dnsmessage.ClassINET}},
-	}
-	packed, err := query.Pack()
-	if err != nil {
-		return nil, fmt.Errorf("lookup %s: %w", host, err)
-	}
-
+func lookupBindings(ctx context.Context, resolver *net.Resolver, host string, recordType uint16) ([]any, error) {
+	query := new(dns.Msg).SetQuestion(dns.Fqdn(host), recordType)
 	failure := errors.New("no name server is configured")
 	servers := nameServers(ctx)
 	for _, server := range servers {
-		reply, err := exchange(ctx, resolver, server, packed, queryTimeout/time.Duration(len(servers)))
+		reply, err := exchange(ctx, resolver, server, query, queryTimeout/time.Duration(len(servers)))
 		switch {
 		case err != nil:
 			failure = err
-		case reply.RCode == dnsmessage.RCodeSuccess:
-			return bindings(reply.Answers), nil
-		case reply.RCode == dnsmessage.RCodeNameError:
+		case reply.Rcode == dns.RcodeSuccess:
+			return bindings(reply.Answer), nil
+		case reply.Rcode == dns.RcodeNameError:
 			return nil, fmt.Errorf("lookup %s: no such host", host)
 		default:
-			failure = fmt.Errorf("%s answered %s", server, reply.RCode)
+			failure = fmt.Errorf("%s answered %s", server, dns.RcodeToString[reply.Rcode])
 		}
 	}
 	return nil, fmt.Errorf("lookup %s: %w", host, failure)
@@ -60,8 +46,8 @@ func nameServers(ctx context.Context) []string {
 	return servers
 }
 
-// exchange uses TCP, on which an answer is neither lost nor truncated.
-func exchange(ctx context.Context, resolver *net.Resolver, server string, query []byte, timeout time.Duration) (*dnsmessage.Message, error) {
+// exchange uses TCP, on which an answer is neither lost nor truncated. It dials as the resolver does.
+func exchange(ctx context.Context, resolver *net.Resolver, server string, query *dns.Msg, timeout time.Duration) (*dns.Msg, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	dial := resolver.Dial
@@ -72,65 +58,38 @@ func exchange(ctx context.Context, resolver *net.Resolver, server string, query 
 	if err != nil {
 		return nil, err
 	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
-
-	if _, err := conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(query))), query...)); err != nil {
-		return nil, err
-	}
-	var size uint16
-	if err := binary.Read(conn, binary.BigEndian, &size); err != nil {
-		return nil, err
-	}
-	packed := make([]byte, size)
-	if _, err := io.ReadFull(conn, packed); err != nil {
-		return nil, err
-	}
-	reply := new(dnsmessage.Message)
-	return reply, reply.Unpack(packed)
+	context.AfterFunc(ctx, func() { _ = conn.Close() }) // the client heeds a deadline, but not a cancellation
+	client := dns.Client{Timeout: timeout}
+	reply, _, err := client.ExchangeWithConnContext(ctx, query, &dns.Conn{Conn: conn})
+	return reply, err
 }
 
-func bindings(answers []dnsmessage.Resource) []any {
+func bindings(answers []dns.RR) []any {
 	var records []any
 	for _, answer := range answers {
-		switch body := answer.Body.(type) {
-		case *dnsmessage.HTTPSResource:
-			records = append(records, binding(&body.SVCBResource))
-		case *dnsmessage.SVCBResource:
-			records = append(records, binding(body))
+		switch record := answer.(type) {
+		case *dns.HTTPS:
+			records = append(records, binding(&record.SVCB))
+		case *dns.SVCB:
+			records = append(records, binding(record))
 		}
 	}
 	return records
 }
 
-func binding(record *dnsmessage.SVCBResource) map[string]any {
+func binding(record *dns.SVCB) map[string]any {
 	params := map[string]any{}
-	for _, p := range record.Params {
-		switch {
-		case p.Key == dnsmessage.SVCParamALPN:
-			params["alpn"] = protocols(p.Value)
-		case p.Key == dnsmessage.SVCParamPort && len(p.Value) == 2:
-			params["port"] = int(binary.BigEndian.Uint16(p.Value))
-		case p.Key == dnsmessage.SVCParamIPv4Hint:
-			params["ipv4hint"] = hints(p.Value, net.IPv4len)
-		case p.Key == dnsmessage.SVCParamIPv6Hint:
-			params["ipv6hint"] = hints(p.Value, net.IPv6len)
+	for _, value := range record.Value {
+		switch param := value.(type) {
+		case *dns.SVCBAlpn:
+			params["alpn"] = array(param.Alpn)
+		case *dns.SVCBPort:
+			params["port"] = int(param.Port)
+		case *dns.SVCBIPv4Hint:
+			params["ipv4hint"] = arrayOf(param.Hint, net.IP.String)
+		case *dns.SVCBIPv6Hint:
+			params["ipv6hint"] = arrayOf(param.Hint, net.IP.String)
 		}
 	}
-	return map[string]any{"priority": int(record.Priority), "target": unrooted(record.Target.String()), "params": params}
-}
-
-// protocols splits a run of names that each begin with their length.
-func protocols(value []byte) []any {
-	var names []any
-	for len(value) > 0 && int(value[0]) < len(value) {
-		end := 1 + int(value[0])
-		names = append(names, string(value[1:end]))
-		value = value[end:]
-	}
-	return names
-}
-
-func hints(value []byte, size int) []any {
-	return arrayOf(slices.Collect(slices.Chunk(value, size)), func(ip []byte) string { return net.IP(ip).String() })
+	return map[string]any{"priority": int(record.Priority), "target": unrooted(record.Target), "params": params}
 }
