@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/subscriber/subscriber/internal/storeio"
+	"github.com/subscriber/subscriber/internal/health"
+	"github.com/subscriber/subscriber/internal/outcome"
+	"github.com/subscriber/subscriber/internal/runner"
 	"github.com/subscriber/subscriber/internal/text"
 	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/store"
@@ -23,7 +25,7 @@ const (
 
 // attempts is the stored count of one message's attempts.
 type attempts struct {
-	rt     *Runtime
+	rt     *runner.Runner
 	record store.Record
 
 	NotBefore time.Time `json:"not_before,omitzero"`
@@ -31,12 +33,9 @@ type attempts struct {
 	ExitCode  int       `json:"exit_code,omitempty"`
 }
 
-func (rt *Runtime) loadAttempts(ctx context.Context, queue, messageID string) (*attempts, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	id, start := "attempts:"+text.Digest(queue, messageID), time.Now()
-	record, err := storeio.Lookup(ctx, rt.settings.store, id)
-	rt.storeHealth.Report(start, err)
+func loadAttempts(ctx context.Context, rt *runner.Runner, queue, messageID string) (*attempts, error) {
+	id := "attempts:" + text.Digest(queue, messageID)
+	record, err := rt.Store.Lookup(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +54,7 @@ func (a *attempts) begin(ctx context.Context) error {
 }
 
 func (a *attempts) fail(ctx context.Context, failure error, delay time.Duration) error {
-	a.ExitCode, _ = explain(failure)
+	a.ExitCode, _ = outcome.Explain(failure)
 	a.NotBefore, a.Cause = time.Now().Add(delay), a.rt.Cause(failure)
 	return a.save(ctx, 0)
 }
@@ -71,38 +70,26 @@ func (a *attempts) save(ctx context.Context, more int) (err error) {
 	if a.record.Data, err = json.Marshal(a); err != nil {
 		return err
 	}
-	err = a.rt.write(ctx, store.Write{Record: a.record, After: attemptsKept + max(time.Until(a.NotBefore), 0)})
+	err = a.rt.Store.Write(ctx, store.Write{Record: a.record, After: attemptsKept + max(time.Until(a.NotBefore), 0)})
 	a.record.Version++
 	return err
 }
 
 // forget may fail, since sweepAttempts removes what is left.
 func (a *attempts) forget(ctx context.Context) {
-	_ = a.rt.write(ctx, store.Write{Op: store.Delete, Record: a.record})
+	_ = a.rt.Store.Write(ctx, store.Write{Op: store.Delete, Record: a.record})
 }
 
-func (rt *Runtime) sweepAttempts(ctx context.Context) {
+func sweepAttempts(ctx context.Context, s *health.Store) {
 	for wait := time.Minute; wake.Sleep(ctx, wait); {
-		stale, _ := rt.settings.store.Claim(ctx, store.Claim{Queue: attemptsQueue, Max: store.MaxBatch, Lease: time.Hour})
+		stale, _ := s.Store.Claim(ctx, store.Claim{Queue: attemptsQueue, Max: store.MaxBatch, Lease: time.Hour})
 		writes := make([]store.Write, len(stale))
 		for i, r := range stale {
 			writes[i] = store.Write{Op: store.Delete, Record: r}
 		}
-		rt.writer.WriteAll(ctx, writes) // what fails is due again in an hour
+		s.Writer.WriteAll(ctx, writes) // what fails is due again in an hour
 		if wait = time.Hour; len(stale) == store.MaxBatch {
 			wait = 0
 		}
 	}
-}
-
-func (rt *Runtime) write(ctx context.Context, w store.Write) error {
-	return rt.storeHealth.Write(ctx, rt.writer, w)
-}
-
-// storeReady asks a failing store again, because nothing else may need it for days.
-func (rt *Runtime) storeReady(ctx context.Context) error {
-	if rt.storeHealth.Failing() {
-		rt.storeHealth.Probe(ctx, rt.writer)
-	}
-	return rt.storeHealth.Err("the store")
 }

@@ -6,21 +6,26 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"math"
 	mathrand "math/rand/v2"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/subscriber/subscriber/internal/header"
+	"github.com/subscriber/subscriber/internal/queueclient"
+	"github.com/subscriber/subscriber/internal/retry"
+	"github.com/subscriber/subscriber/internal/runner"
+	"github.com/subscriber/subscriber/internal/telemetry"
 	"github.com/subscriber/subscriber/internal/wake"
 )
 
 // A Client sends messages, and makes calls that wait for their responses. It is
 // safe for concurrent use, and needs no closing.
 type Client struct {
-	requests, responses *link
+	requests, responses *queueclient.Client
 
 	mu        sync.Mutex
 	calls     map[string]chan reply
@@ -30,6 +35,8 @@ type Client struct {
 	called    wake.Bell
 }
 
+var errNoRequestQueue = errors.New("there is no request queue")
+
 type reply struct {
 	Message
 	err error
@@ -37,18 +44,23 @@ type reply struct {
 
 // NewClient returns a client that sends to requests. Calls need [WithResponseQueue].
 func NewClient(requests Queue, opts ...Option) *Client {
-	rt := NewRuntime(opts...)
-	c := &Client{requests: rt.link("request", requests), responses: rt.responses, calls: map[string]chan reply{}, listening: wake.NewLock(), called: wake.NewBell()}
-	c.requests.impatient = true
+	rt := runner.New(runner.Apply(opts).Settings)
+	c := &Client{requests: rt.Client("request", requests), responses: rt.Responses, calls: map[string]chan reply{}, listening: wake.NewLock(), called: wake.NewBell()}
+	if c.requests != nil {
+		c.requests.Impatient = true
+	}
 	return c
 }
 
 // Send returns once the queue has the message. It retries through an outage
 // until ctx ends, or for 30 s if ctx has no deadline, so a message may be sent twice.
 func (c *Client) Send(ctx context.Context, m Message) error {
+	if c.requests == nil {
+		return errNoRequestQueue
+	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
-	if err := c.requests.publish(ctx, m); err != nil {
+	if err := c.requests.Publish(ctx, m); err != nil {
 		return fmt.Errorf("send to the %v: %w", c.requests, err)
 	}
 	return nil
@@ -57,11 +69,14 @@ func (c *Client) Send(ctx context.Context, m Message) error {
 // SendAll sends messages and returns the result of each. The embedded queue
 // keeps their order. Any other gets up to 32 in order, and more 32 at a time.
 func (c *Client) SendAll(ctx context.Context, messages []Message) []error {
-	batcher, ordered := c.requests.queue.(BatchSender)
-	if ordered && math.IsInf(c.requests.pacer.ceiling, 1) {
+	if c.requests == nil {
+		return slices.Repeat([]error{errNoRequestQueue}, len(messages))
+	}
+	batcher, ordered := c.requests.Queue.(BatchSender)
+	if ordered && !c.requests.Pacer.Capped() {
 		traced := make([]Message, len(messages))
 		for i, m := range messages {
-			traced[i] = withTrace(ctx, m)
+			traced[i] = telemetry.Inject(ctx, m)
 		}
 		return batcher.SendAll(ctx, traced)
 	}
@@ -79,7 +94,7 @@ func (c *Client) SendAll(ctx context.Context, messages []Message) []error {
 			if results[i] = context.Cause(ctx); results[i] == nil {
 				results[i] = c.Send(ctx, m)
 			}
-			if !final(results[i]) {
+			if !queueclient.Final(results[i]) {
 				giveUp(results[i])
 			}
 			return nil
@@ -93,7 +108,7 @@ func bounded(ctx context.Context) (context.Context, context.CancelFunc) {
 	if _, ok := ctx.Deadline(); ok {
 		return ctx, func() {}
 	}
-	return context.WithTimeout(ctx, defaultTimeout)
+	return context.WithTimeout(ctx, runner.DefaultTimeout)
 }
 
 // Call sends a message and waits for its response until ctx ends, or for 30 s
@@ -107,20 +122,20 @@ func (c *Client) Call(ctx context.Context, m Message) (Message, error) {
 	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
-	id, headers := rand.Text(), cloneHeaders(m.Headers)
-	headers[headerCallID] = id
-	if c.responses.info.System == "rabbitmq" { // or the response would follow the request's routing
-		headers[headerReplyTo] = c.responses.info.Name
+	id, headers := rand.Text(), header.Clone(m.Headers)
+	headers[header.CallID] = id
+	if c.responses.Info.System == "rabbitmq" { // or the response would follow the request's routing
+		headers[header.ReplyTo] = c.responses.Info.Name
 	}
 	answer := c.expect(id)
 	defer c.forget(id)
-	if err := c.Send(ctx, Message{headers, m.Body}); err != nil {
+	if err := c.Send(ctx, Message{Headers: headers, Body: m.Body}); err != nil {
 		return Message{}, err
 	}
 	select {
 	case r := <-answer:
-		if r.err == nil && r.Header(headerStatus) == "error" {
-			code, _ := strconv.Atoi(r.Header(headerExitCode))
+		if r.err == nil && r.Header(header.Status) == "error" {
+			code, _ := strconv.Atoi(r.Header(header.ExitCode))
 			r.err = &ExitError{Code: cmp.Or(code, 1), Stderr: string(r.Body)}
 		}
 		return r.Message, r.err
@@ -158,8 +173,8 @@ func (c *Client) forget(id string) {
 func (c *Client) listen(ctx context.Context) {
 	c.listening.Lock()
 	defer c.listening.Unlock()
-	polled := c.responses.info.Polled
-	for failures := 0; ctx.Err() == nil && c.responses.pacer.wait(ctx) == nil; {
+	polled := c.responses.Info.Polled
+	for failures := 0; ctx.Err() == nil && c.responses.Pacer.Wait(ctx) == nil; {
 		got, err := c.receive(ctx)
 		c.mu.Lock()
 		quiet := time.Since(c.lastCall)
@@ -170,7 +185,7 @@ func (c *Client) listen(ctx context.Context) {
 		}
 		c.mu.Unlock()
 		if failures++; err != nil {
-			wake.Sleep(ctx, callRetry.Delay(failures, nil))
+			wake.Sleep(ctx, retry.Calls.Delay(failures))
 		} else if failures = 0; polled && got == 0 {
 			// At a steady pace, the caller that hid a stranger's response would be the first to get it again.
 			pause := min(max(quiet/4, quickestPoll), time.Second)
@@ -182,10 +197,10 @@ func (c *Client) listen(ctx context.Context) {
 func (c *Client) receive(ctx context.Context) (int, error) {
 	const batch = 64
 	settle := context.WithoutCancel(ctx)
-	if c.responses.info.Polled {
+	if c.responses.Info.Polled {
 		ctx = settle // a poll that is cut off could hide the next call's response
 	}
-	deliveries, err := c.responses.receive(ctx, batch)
+	deliveries, err := c.responses.Receive(ctx, batch)
 	var wg sync.WaitGroup
 	for _, d := range deliveries {
 		wg.Go(func() { c.deliver(settle, d) })
@@ -195,13 +210,13 @@ func (c *Client) receive(ctx context.Context) (int, error) {
 }
 
 func (c *Client) deliver(ctx context.Context, d *Delivery) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, queueclient.Timeout)
 	defer cancel()
 	c.mu.Lock()
-	call := c.calls[d.Headers[headerCallID]]
+	call := c.calls[d.Headers[header.CallID]]
 	c.mu.Unlock()
 	if call != nil {
-		_ = c.responses.persist(ctx, "ack", d.Ack) // the caller has its answer all the same
+		_ = c.responses.Persist(ctx, "ack", d.Ack) // the caller has its answer all the same
 		offer(call, reply{Message: d.Message})
 		return
 	}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/subscriber/subscriber/internal/drain"
 )
 
 const (
@@ -24,9 +26,9 @@ const (
 // Every event takes the lock, changes the state and calls advance.
 type dispatcher struct {
 	*Subscriber
-	// These end in this order during a shutdown; see run.
-	stopping                     context.Context
-	receiving, working, settling phase
+	stages                        *drain.Stages
+	stopping, receiving, settling context.Context
+	endReceiving                  context.CancelFunc
 
 	mu       sync.Mutex
 	window   window
@@ -55,10 +57,12 @@ type dispatcher struct {
 }
 
 func newDispatcher(ctx context.Context, s *Subscriber) *dispatcher {
+	stages := drain.New(ctx, s.aborted)
+	receiving, endReceiving := context.WithCancel(stages.Settling)
 	return &dispatcher{
-		Subscriber: s, stopping: ctx, receiving: newPhase(ctx), working: newPhase(ctx), settling: newPhase(ctx),
+		Subscriber: s, stages: stages, stopping: stages.Taking, receiving: receiving, endReceiving: endReceiving, settling: stages.Settling,
 		window: window{
-			polled: s.requests.info.Polled, interval: cmp.Or(max(s.rt.settings.pollingInterval, 0), time.Second),
+			polled: s.requests.Info.Polled, interval: cmp.Or(max(s.rt.Settings.PollingInterval, 0), time.Second),
 			width: 1, lastActive: time.Now(),
 		},
 		unusable: newRoute("", nil, nil, []HandlerOption{MaxConcurrency(64)}),
@@ -101,7 +105,7 @@ func (d *dispatcher) advance() {
 
 func (d *dispatcher) startWaiting(r *route) {
 	for len(r.waiting) > 0 && r.hasSlot() {
-		if wait := r.pacer.take(false); wait > 0 {
+		if wait := r.pacer.Take(false); wait > 0 {
 			d.wakeIn(wait)
 			return
 		}
@@ -118,7 +122,7 @@ func (d *dispatcher) startWaiting(r *route) {
 
 func (d *dispatcher) receiveMore() {
 	// Finishing work comes first when calls are scarce. Its end is an event.
-	if d.blockers > 0 || d.requests.pacer.busy() || d.rt.responses != nil && d.rt.responses.pacer.busy() {
+	if d.blockers > 0 || d.requests.Pacer.Busy() || d.rt.Responses != nil && d.rt.Responses.Pacer.Busy() {
 		return
 	}
 	room, slots, full := 0, 0, 0
@@ -142,7 +146,7 @@ func (d *dispatcher) receiveMore() {
 			wait = time.Second
 		}
 		if wait <= 0 {
-			wait = d.requests.pacer.take(false)
+			wait = d.requests.Pacer.Take(false)
 		}
 		if wait > 0 {
 			d.wakeIn(wait)
@@ -168,7 +172,7 @@ func (d *dispatcher) wakeIn(wait time.Duration) {
 func (d *dispatcher) receive(ctx context.Context, cancel context.CancelFunc, number, limit int) {
 	defer cancel()
 	start := time.Now()
-	deliveries, err := d.requests.receive(ctx, limit)
+	deliveries, err := d.requests.Receive(ctx, limit)
 	took := time.Since(start)
 	if ctx.Err() != nil {
 		err = nil
@@ -260,11 +264,11 @@ func (d *dispatcher) stepAside(r *route) (aside bool) {
 func (d *dispatcher) leave(j *job) {
 	d.jobs, d.bytes = d.jobs-1, d.bytes-j.size()
 	j.left = true
-	d.rt.metrics.inFlight.Add(d.settling, -1)
+	d.metrics.inFlight.Add(d.settling, -1)
 	if d.held[j.ID] == j {
 		delete(d.held, j.ID)
 	}
-	if j.done && j.lost.Load() && len(j.twins) == 0 && j.Lease > 0 {
+	if j.done && j.lease.Lost() && len(j.twins) == 0 && j.Lease > 0 {
 		// A redelivery may be on its way to us, and must not run again.
 		d.held[j.ID] = &job{left: true}
 		time.AfterFunc(time.Minute, func() {

@@ -12,7 +12,9 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/subscriber/subscriber/internal/outcome"
 	"github.com/subscriber/subscriber/internal/proc"
+	"github.com/subscriber/subscriber/internal/runner"
 )
 
 const defaultMaxOutput = 16 << 20
@@ -81,9 +83,7 @@ func (e *Exec) Handle(ctx context.Context, req *Request) (result Message, err er
 	if len(e.Command) == 0 {
 		return Message{}, e.Check(ctx)
 	}
-	if describe, ok := ctx.Value(describeKey{}).(func(string)); ok {
-		describe(e.Command[0])
-	}
+	runner.DescribeCommand(ctx, e.Command[0])
 	e.once.Do(e.prepareEnv)
 	if e.Persistent {
 		result, err = e.converse(ctx, req)
@@ -158,16 +158,19 @@ func (e *Exec) runOnce(ctx context.Context, req *Request) (Message, error) {
 	case spool.Size > spool.Limit:
 		return Message{}, outputTooLarge(spool.Limit, tail)
 	}
-	body, err := spool.Bytes(req.Admit)
+	body, err := spool.Bytes(proc.Admit(ctx))
 	return Message{Body: body}, err
 }
 
 func notStarted(err error) error {
-	return &ExitError{Code: -1, Cause: fmt.Errorf("%w: %w", errNotStarted, err)}
+	return &ExitError{Code: -1, Cause: fmt.Errorf("%w: %w", outcome.ErrNotStarted, err)}
 }
 
 func exitError(state *os.ProcessState, stderr string) *ExitError {
-	exit := &ExitError{Code: state.ExitCode(), Stderr: stderr, interrupted: proc.Interrupted(state)}
+	exit := &ExitError{Code: state.ExitCode(), Stderr: stderr}
+	if proc.Interrupted(state) {
+		outcome.MarkInterrupted(exit)
+	}
 	if exit.Code <= 0 {
 		exit.Code = -1
 		exit.Cause = errors.New(state.String())

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/subscriber/subscriber/internal/proc"
+	"github.com/subscriber/subscriber/internal/telemetry"
 )
 
 // maxVariable is Linux's limit on one "name=value", with its final NUL.
@@ -64,7 +65,7 @@ func (e *Exec) environment(ctx context.Context, req *Request) ([]string, error) 
 // attemptEnv returns the variables that describe one attempt.
 func attemptEnv(ctx context.Context, req *Request) map[string]string {
 	env := map[string]string{"SIMPLEMQ_MESSAGE_ID": req.ID, "SIMPLEMQ_ATTEMPT": strconv.Itoa(req.Attempt)}
-	for name, value := range traceOf(ctx) {
+	for name, value := range telemetry.Headers(ctx) {
 		env[strings.ToUpper(name)] = value
 	}
 	maps.Copy(env, req.Env)

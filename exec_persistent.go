@@ -12,7 +12,9 @@ import (
 	"time"
 
 	"github.com/subscriber/subscriber/internal/envelope"
+	"github.com/subscriber/subscriber/internal/header"
 	"github.com/subscriber/subscriber/internal/proc"
+	"github.com/subscriber/subscriber/internal/retry"
 	"github.com/subscriber/subscriber/internal/text"
 	"github.com/subscriber/subscriber/internal/wake"
 )
@@ -62,7 +64,7 @@ func (e *Exec) converse(ctx context.Context, req *Request) (Message, error) {
 		Headers map[string]string `json:"headers"`
 		envelope.Envelope
 		Env map[string]string `json:"env"`
-	}{req.ID, cloneHeaders(req.Headers), envelope.Wrap(nil, req.Body), attemptEnv(ctx, req)})
+	}{req.ID, header.Clone(req.Headers), envelope.Wrap(nil, req.Body), attemptEnv(ctx, req)})
 	if err != nil {
 		return Message{}, err
 	}
@@ -107,7 +109,7 @@ func (e *Exec) worker(ctx context.Context, req *Request) (*worker, error) {
 		}
 	}
 	if deaths > 1 {
-		pause := callRetry.Delay(deaths-1, nil)
+		pause := retry.Calls.Delay(deaths - 1)
 		if deadline, ok := ctx.Deadline(); ok {
 			pause = min(pause, time.Until(deadline)/4) // the message needs its time too
 		}
@@ -193,7 +195,7 @@ func (w *worker) ask(ctx context.Context, req *Request, request []byte) (_ Messa
 	if l.Size > l.Limit {
 		return Message{}, false, outputTooLarge(limit, w.stop(0))
 	}
-	printed, err := l.Bytes(req.Admit)
+	printed, err := l.Bytes(proc.Admit(ctx))
 	if err != nil {
 		w.stop(0)
 		return Message{}, false, err
@@ -235,10 +237,10 @@ func parseAnswer(printed []byte, id string) (result Message, failure, err error)
 	}
 	e := envelope.Envelope{Encoding: answer.Encoding}
 	if json.Unmarshal(answer.Body, &e.Body) != nil {
-		return Message{answer.Headers, answer.Body}, nil, nil // any other JSON value stands for itself
+		return Message{Headers: answer.Headers, Body: answer.Body}, nil, nil // any other JSON value stands for itself
 	}
 	body, err := e.Bytes()
-	return Message{answer.Headers, body}, nil, err
+	return Message{Headers: answer.Headers, Body: body}, nil, err
 }
 
 // stop ends the process, after some patience for it to exit by itself, and returns the end of its stderr.

@@ -8,12 +8,13 @@ import (
 	"sync"
 
 	"github.com/subscriber/subscriber/internal/mask"
+	"github.com/subscriber/subscriber/internal/outcome"
 	"github.com/subscriber/subscriber/internal/text"
 )
 
 const (
 	// More than a response shows is kept, so that a secret at the cut is still whole when it is masked.
-	stderrKept = 2 * maxCause
+	stderrKept = 2 * outcome.MaxCause
 	// One attempt may fill neither the log's disk nor its own time with logging.
 	stderrLines, stderrBytes = 10_000, 4 << 20
 )

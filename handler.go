@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"log/slog"
 )
 
@@ -27,6 +26,12 @@ type HandlerFunc func(ctx context.Context, req *Request) (Message, error)
 // Handle calls f.
 func (f HandlerFunc) Handle(ctx context.Context, req *Request) (Message, error) { return f(ctx, req) }
 
+// A Checker is a [Handler] that can tell, before any work is taken, that it is
+// set up wrongly. [Subscriber.Run] fails at the start on any error from it.
+type Checker interface {
+	Check(ctx context.Context) error
+}
+
 // Middleware wraps a handler in another.
 type Middleware func(Handler) Handler
 
@@ -42,9 +47,6 @@ type Request struct {
 	NoReply bool
 	// MaxOutput is a size above which the result's body is of no use. 0 means 16 MiB.
 	MaxOutput int
-	// Admit, if not nil, is shown a command's output before more than 1 MiB of it
-	// is read into memory. It may wait, and its error is the attempt's.
-	Admit func(output io.Reader) error
 	// Env has more variables for a command.
 	Env map[string]string
 }

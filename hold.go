@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/subscriber/subscriber/internal/lease"
 )
 
 const (
@@ -21,13 +23,13 @@ func (d *dispatcher) canHoldMore() bool {
 	if held == 0 || d.bytes >= maxHeldBytes {
 		return held == 0
 	}
-	return d.lease == 0 || float64(held+1)*renewals/d.lease.Seconds() <= d.requests.pacer.pace()/2
+	return d.lease == 0 || float64(held+1)*lease.Renewals/d.lease.Seconds() <= d.requests.Pacer.Pace()/2
 }
 
 // shed gives back what a wide burst of receives has brought for a handler that
 // will not get to it within a lease, so that other subscribers can.
 func (d *dispatcher) shed() {
-	if d.window.polled && len(d.window.inFlight) > 0 || d.stopping.Err() != nil {
+	if d.requests.Info.CountsReturns || d.window.polled && len(d.window.inFlight) > 0 || d.stopping.Err() != nil {
 		return
 	}
 	for _, r := range d.active {

@@ -6,10 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/subscriber/subscriber/internal/header"
+	"github.com/subscriber/subscriber/internal/lease"
+	"github.com/subscriber/subscriber/internal/runner"
+	"github.com/subscriber/subscriber/internal/telemetry"
 )
 
 const (
@@ -22,7 +28,9 @@ const (
 // A job is a held message on its way through a route.
 type job struct {
 	*Delivery
-	lease
+	lease    lease.Lease
+	acking   atomic.Bool
+	unwatch  func() bool
 	d        *dispatcher
 	route    *route
 	log      *slog.Logger
@@ -46,7 +54,7 @@ func (d *dispatcher) newJob(delivery *Delivery, roundTrip time.Duration) *job {
 	j.route, j.unusable = d.match(delivery)
 	j.log = d.rt.Log.With("handler", j.route.name, "messageId", j.ID)
 	j.hold(roundTrip)
-	m := &d.rt.metrics
+	m := &d.metrics
 	m.received.Add(d.settling, 1)
 	m.inFlight.Add(d.settling, 1)
 	if !j.Created.IsZero() {
@@ -67,7 +75,7 @@ func (d *dispatcher) match(delivery *Delivery) (r *route, unusable verdict) {
 	cause := "no handler matches the message"
 	for _, r := range d.routes {
 		if r.match.Matches(delivery.Message) {
-			if !delivery.respondedBy(r.name) {
+			if !header.RespondedBy(delivery.Headers, r.name) {
 				return r, verdict{}
 			}
 			cause = fmt.Sprintf("the message is a response of handler %q, routed back to it", r.name)
@@ -79,7 +87,7 @@ func (d *dispatcher) match(delivery *Delivery) (r *route, unusable verdict) {
 // work runs in the job's slot, frees it, and then settles the message.
 func (j *job) work() {
 	d, r := j.d, j.route
-	ctx, span := d.rt.startSpan(extractTrace(d.settling, j.Headers), "handle_message", trace.SpanKindConsumer, d.requests.info, "request.header.", j.Headers)
+	ctx, span := d.rt.Telemetry.StartSpan(telemetry.Extract(d.settling, j.Headers), "handle_message", trace.SpanKindConsumer, d.requests.Info, "request.header.", j.Headers)
 	if span.IsRecording() {
 		span.SetAttributes(attribute.String("handler", r.name), attribute.Bool("blocking", r.blocking),
 			attribute.String("message_id", j.ID), attribute.String("messaging.message.id", j.ID))
@@ -107,7 +115,7 @@ func (j *job) work() {
 	} else if held = j.backOff(v); !held {
 		j.release(ctx, v.delay)
 	}
-	d.rt.endSpan(span, cmp.Or(err, v.err))
+	d.rt.Telemetry.EndSpan(span, cmp.Or(err, v.err))
 	d.event(func() {
 		if aside {
 			d.aside--
@@ -131,18 +139,22 @@ func (j *job) answer(ctx context.Context, v verdict) (publish func() error, err 
 		<-j.after
 	}
 	if v.dead != "" {
-		publish, err = rt.bury(ctx, DeadLetter{
-			Reason: v.dead, Cause: rt.Cause(v.err), Handler: j.route.name, Queue: j.d.requests.info.Name,
+		publish, err = rt.DeadLetters.Keep(ctx, DeadLetter{
+			Reason: v.dead, Cause: rt.Cause(v.err), Handler: j.route.name, Queue: j.d.requests.Info.Name, Place: j.d.requests.Info.Place,
 			MessageID: j.ID, Attempts: j.attempt, Message: j.Message, Raw: j.Raw,
 		})
 		if err != nil {
 			return nil, fmt.Errorf("cannot keep a dead letter: %w", err)
 		}
 	}
-	if v.respond || v.dead != "" && j.awaited() && rt.responses != nil {
-		err = rt.Respond(ctx, j.route.name, j.ID, j.Headers, v.result, v.err)
+	if v.respond || v.dead != "" && header.Awaited(j.Message) && rt.Responses != nil {
+		_, err = rt.Respond(ctx, runner.Reply{Handler: j.route.name, ID: j.ID, Request: j.Headers, Result: v.result, Failure: v.err, Original: j.letter})
 	}
 	return publish, err
+}
+
+func (j *job) letter() DeadLetter {
+	return DeadLetter{Handler: j.route.name, Queue: j.d.requests.Info.Name, Place: j.d.requests.Info.Place, MessageID: j.ID, Attempts: j.attempt, Message: j.Message, Raw: j.Raw}
 }
 
 // backOff holds the message, outside any slot, for a delay that its queue cannot keep.
@@ -150,7 +162,7 @@ func (j *job) backOff(v verdict) (held bool) {
 	d := j.d
 	// A counted message that comes back early is only sent away again.
 	outlastsLease := j.attempts != nil && j.Lease > 0 && v.delay > j.Lease
-	if !v.timed || d.requests.info.Delays || outlastsLease {
+	if !v.timed || d.requests.Info.Delays || outlastsLease {
 		return false
 	}
 	d.mu.Lock()

@@ -7,74 +7,73 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/subscriber/subscriber/internal/queueclient"
+	"github.com/subscriber/subscriber/internal/runner"
 	"github.com/subscriber/subscriber/store"
 )
 
 // An Option configures a [Subscriber], a [Client] or a recipe engine. Each
 // ignores those that it has no use for, so one list can serve all three. None
 // of them closes the queues and the store that it is given.
-type Option func(*settings)
+type Option func(*options)
 
-type settings struct {
-	log     *slog.Logger
-	tracers trace.TracerProvider
-	meters  metric.MeterProvider
-	secrets []string
-
-	store                  store.Store
-	responses, deadLetters Queue
-	discard                bool
-	rates                  map[Queue]Rate
-
-	pollingInterval, shutdownTimeout time.Duration
-	middleware                       []Middleware
-}
+type options = runner.Options[Middleware]
 
 // WithResponseQueue names the queue that responses go to.
-func WithResponseQueue(q Queue) Option { return func(s *settings) { s.responses = q } }
+func WithResponseQueue(q Queue) Option { return func(o *options) { o.Settings.Responses = q } }
 
 // WithStore names the store that keeps dead letters and attempt counts.
-func WithStore(st store.Store) Option { return func(s *settings) { s.store = st } }
+func WithStore(st store.Store) Option { return func(o *options) { o.Settings.Store = st } }
 
 // WithDeadLetterQueue also publishes every dead letter to q. With neither this
 // nor a store, a message that cannot be handled stays on its queue.
-func WithDeadLetterQueue(q Queue) Option { return func(s *settings) { s.deadLetters = q } }
+func WithDeadLetterQueue(q Queue) Option { return func(o *options) { o.Settings.DeadLetters = q } }
 
 // WithDiscard deletes messages that cannot be handled, without keeping a copy.
-func WithDiscard() Option { return func(s *settings) { s.discard = true } }
+func WithDiscard() Option { return func(o *options) { o.Settings.Discard = true } }
 
-// WithCallRate caps the calls to a queue, of all kinds together.
-func WithCallRate(q Queue, r Rate) Option { return func(s *settings) { s.rates[q] = r } }
+// WithCallRate caps the calls to a queue, of all kinds together. A subscriber,
+// an engine and clients that are given the same queue and rate share the cap.
+func WithCallRate(q Queue, r Rate) Option {
+	return func(o *options) {
+		o.Settings.Caps = append(o.Settings.Caps, queueclient.Cap{Queue: q, PerSecond: float64(r)})
+	}
+}
 
 // WithPollingInterval sets the time between receives from a polled queue that
 // has been empty for a while. The default is 1s.
 func WithPollingInterval(d time.Duration) Option {
-	return func(s *settings) { s.pollingInterval = d }
+	return func(o *options) { o.Settings.PollingInterval = d }
 }
 
 // WithShutdownTimeout limits how long running work may take to drain. The
 // default is 5m, or long enough for the longest timeout of a handler or step.
 func WithShutdownTimeout(d time.Duration) Option {
-	return func(s *settings) { s.shutdownTimeout = d }
+	return func(o *options) { o.Settings.ShutdownTimeout = d }
 }
 
-// WithMiddleware wraps every handler of a Subscriber. The first is the outermost.
+// WithMiddleware wraps every handler of a Subscriber, and every step of an engine.
+// The first is the outermost.
 func WithMiddleware(m ...Middleware) Option {
-	return func(s *settings) { s.middleware = append(s.middleware, m...) }
+	return func(o *options) { o.Middleware = append(o.Middleware, m...) }
 }
 
 // WithLogger replaces [slog.Default].
-func WithLogger(l *slog.Logger) Option { return func(s *settings) { s.log = l } }
+func WithLogger(l *slog.Logger) Option { return func(o *options) { o.Settings.Telemetry.Log = l } }
 
 // WithTracerProvider replaces OpenTelemetry's global provider.
-func WithTracerProvider(p trace.TracerProvider) Option { return func(s *settings) { s.tracers = p } }
+func WithTracerProvider(p trace.TracerProvider) Option {
+	return func(o *options) { o.Settings.Telemetry.Tracers = p }
+}
 
 // WithMeterProvider replaces OpenTelemetry's global provider.
-func WithMeterProvider(p metric.MeterProvider) Option { return func(s *settings) { s.meters = p } }
+func WithMeterProvider(p metric.MeterProvider) Option {
+	return func(o *options) { o.Settings.Telemetry.Meters = p }
+}
 
 // WithSecrets masks these values in logs, spans, error responses and the causes of dead letters.
 func WithSecrets(values ...string) Option {
-	return func(s *settings) { s.secrets = append(s.secrets, values...) }
+	return func(o *options) { o.Settings.Telemetry.Secrets = append(o.Settings.Telemetry.Secrets, values...) }
 }
 
 // A HandlerOption configures one handler.

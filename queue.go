@@ -1,113 +1,33 @@
 package subscriber
 
-import (
-	"context"
-	"errors"
-	"time"
+import "github.com/subscriber/subscriber/queue"
 
-	"github.com/subscriber/subscriber/store"
+// A Message is what queues carry: Headers, a map[string]string, and Body, a []byte.
+type Message = queue.Message
+
+// A Queue is one queue of a broker. Package queue describes it for those who write one.
+type Queue = queue.Queue
+
+// The types in the methods of a [Queue].
+type (
+	QueueInfo   = queue.Info
+	Delivery    = queue.Delivery
+	Receipt     = queue.Receipt
+	BatchSender = queue.BatchSender
+	RawSender   = queue.RawSender
 )
 
-// Errors that a [Queue] wraps so that its caller can act on them. Any other
-// error is taken as an outage, and the call is tried again.
+// The errors of a [Queue].
 var (
 	// ErrTooLarge is returned when a message or an output exceeds a size limit.
-	ErrTooLarge = store.ErrTooLarge
+	ErrTooLarge = queue.ErrTooLarge
 	// ErrRefused is returned when the credentials or the set-up are wrong.
-	ErrRefused = store.ErrRefused
+	ErrRefused = queue.ErrRefused
 	// ErrThrottled is returned when the service asks for fewer calls.
-	ErrThrottled = errors.New("rate limit exceeded")
-	// ErrUndeliverable is returned by Send when the queue will never take this message.
-	ErrUndeliverable = errors.New("undeliverable")
-	// ErrLeaseLost is returned when a delivery is no longer held by its receiver.
-	// It is also the cause with which the handler's context is then cancelled.
-	ErrLeaseLost = errors.New("the lease on the message was lost")
+	ErrThrottled = queue.ErrThrottled
+	// ErrUndeliverable is returned when a queue will never take a message.
+	ErrUndeliverable = queue.ErrUndeliverable
+	// ErrLeaseLost is the cause with which a handler's context is cancelled
+	// when its message is no longer held.
+	ErrLeaseLost = queue.ErrLeaseLost
 )
-
-// A Queue is a thin adapter to one queue of a broker. Timeouts, retries, pacing
-// and lease renewal are its caller's work. It connects on first use, reconnects
-// on the next call after a failure, and is safe for concurrent use.
-// subscribertest.TestQueue checks one.
-type Queue interface {
-	// Info describes the queue. It makes no connection and never changes.
-	Info() QueueInfo
-
-	// Send returns nil once the broker has the message safely.
-	Send(ctx context.Context, m Message) error
-
-	// Receive returns the oldest messages, and should return at most limit. A
-	// polled queue returns at once, perhaps with none. Any other waits for the
-	// first, is called by one goroutine at a time, and returns none and nil when
-	// ctx ends with the broker in reach. Deliveries outlive ctx.
-	Receive(ctx context.Context, limit int) ([]*Delivery, error)
-
-	// Close releases connections. Unsettled deliveries will be redelivered.
-	Close() error
-}
-
-// QueueInfo describes a [Queue].
-type QueueInfo struct {
-	System string // such as "simplemq"; the messaging.system attribute
-	Name   string
-	// MaxSize is a size that no message's body can exceed.
-	MaxSize int
-	// Polled means that Receive does not wait, and yields about one message a call.
-	Polled bool
-	// Delays means that the broker itself keeps a released message back for the time asked.
-	Delays bool
-	// Volatile means that the messages end with the process.
-	Volatile bool
-}
-
-// A Delivery is a received message, held until it is acked, released or lost.
-type Delivery struct {
-	Message
-	Receipt
-
-	// ID differs between messages and is the same on each delivery of one.
-	ID      string
-	Created time.Time // zero if unknown
-	Attempt int       // deliveries so far, from 1; 0 if unknown
-
-	// Lease is how long the message stays held after Receive returns, unless it
-	// is extended. It is 0 if the message is held until it is settled or lost.
-	Lease time.Duration
-	// Lost, if not nil, is done when the broker has taken the message back.
-	Lost context.Context
-
-	// Raw is the message as the broker stored it, if that is one string of bytes.
-	Raw []byte
-	// Err says why Raw could not be decoded into a Message.
-	Err error
-}
-
-// A Receipt settles one delivery. A failed call may be repeated. Only Extend
-// and Ack may run at the same time.
-type Receipt interface {
-	// Ack removes the message from its queue.
-	Ack(ctx context.Context) error
-	// Release gives the message back, to be redelivered after about this long.
-	// It does not wait for that time to pass.
-	Release(ctx context.Context, after time.Duration) error
-	// Extend renews the lease and returns how long it now lasts. It is called
-	// only on a delivery that has a Lease.
-	Extend(ctx context.Context) (time.Duration, error)
-}
-
-// A Checker is a [Handler] or a [Queue] that can tell, before any work is
-// taken, that it is set up wrongly. [Subscriber.Run] fails at the start on any
-// error from a handler, and on [ErrRefused] from a queue that it sends to.
-type Checker interface {
-	Check(ctx context.Context) error
-}
-
-// A BatchSender is a [Queue] that can take many messages at once and keep their
-// order. It returns the result of each.
-type BatchSender interface {
-	SendAll(ctx context.Context, messages []Message) []error
-}
-
-// A RawSender is a [Queue] that can send a delivery's Raw bytes again as they were.
-type RawSender interface {
-	SendRaw(ctx context.Context, raw []byte) error
-}

@@ -95,7 +95,7 @@ func TestRefusedResponseIsKept(t *testing.T) {
 		s := r.subscriber()
 		s.Handle("a", nil, returning("receipt", nil), subscriber.Respond())
 		start(r, s)
-		r.drain()
+		expect.Equal(r, "status", r.response().Headers["x-status"], "error")
 		letter := r.letters()[0]
 		expect.Equal(r, "reason", letter.Reason, subscriber.ReasonUndeliverable)
 		expect.NoError(r, subscriber.DeadLetters{Store: r.store, Responses: r.mq.Queue("responses")}.Resend(r.Context(), letter.ID))

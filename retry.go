@@ -1,15 +1,13 @@
 package subscriber
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"math"
-	"math/rand/v2"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/subscriber/subscriber/internal/outcome"
+	"github.com/subscriber/subscriber/internal/retry"
 	"github.com/subscriber/subscriber/store"
 )
 
@@ -21,22 +19,16 @@ type Retry struct {
 }
 
 // Allows reports whether the policy has room for an attempt, counted from 1.
-func (r Retry) Allows(attempt int) bool { return attempt <= cmp.Or(r.MaxAttempts, 11) }
+func (r Retry) Allows(attempt int) bool { return retry.Policy(r).Allows(attempt) }
 
 // Delay returns how long to wait after an attempt has failed with err: the time
 // given to [RetryAfter], or else Backoff, doubled for each earlier attempt,
 // with up to a fifth added at random, and never above MaxBackoff.
 func (r Retry) Delay(attempt int, err error) time.Duration {
-	if o, ok := errors.AsType[*outcome](err); ok && o.after > 0 {
-		return min(o.after, store.MaxDelay)
+	if asked := outcome.AskedDelay(err); asked > 0 {
+		return min(asked, store.MaxDelay)
 	}
-	first := cmp.Or(r.Backoff, time.Second)
-	limit := min(cmp.Or(r.MaxBackoff, max(first, 10*time.Minute)), store.MaxDelay)
-	delay := float64(first) * math.Pow(2, float64(attempt-1)) * (1 + rand.Float64()/5)
-	if delay >= float64(limit) {
-		return limit
-	}
-	return time.Duration(delay)
+	return retry.Policy(r).Delay(attempt)
 }
 
 // A Rate is a number of events a second. 0 means no limit. In a config it is

@@ -12,6 +12,8 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/subscriber/subscriber/internal/mask"
+	"github.com/subscriber/subscriber/internal/queueclient"
+	"github.com/subscriber/subscriber/internal/runner"
 	"github.com/subscriber/subscriber/internal/tally"
 )
 
@@ -37,7 +39,7 @@ type route struct {
 	rate              Rate
 	logMessage        string
 	logFields         []string
-	pacer             *pacer
+	pacer             *queueclient.Pacer
 
 	// The rest is guarded by the dispatcher's lock.
 	waiting           []*job
@@ -64,11 +66,11 @@ func newRoute(name string, match Matcher, h Handler, opts []HandlerOption) *rout
 	if r.limit = cmp.Or(r.limit, 1); r.blocking {
 		r.limit = 1
 	}
-	r.pacer, r.label = newPacer(r.rate), metric.WithAttributes(attribute.String("handler", name))
+	r.pacer, r.label = queueclient.NewPacer(float64(r.rate)), metric.WithAttributes(attribute.String("handler", name))
 	return r
 }
 
-func (r *route) check(ctx context.Context, rt *Runtime) error {
+func (r *route) check(ctx context.Context, rt *runner.Runner) error {
 	switch f, isFunc := r.handler.(HandlerFunc); {
 	case r.name == "":
 		return errors.New("it has no name")
@@ -78,9 +80,9 @@ func (r *route) check(ctx context.Context, rt *Runtime) error {
 		return errors.New("its concurrency, timeout and rate cannot be negative")
 	case r.retry != nil && min(r.retry.MaxAttempts, int(r.retry.Backoff), int(r.retry.MaxBackoff)) < 0:
 		return errors.New("its retry policy cannot have negative fields")
-	case r.respond && rt.responses == nil:
+	case r.respond && rt.Responses == nil:
 		return errors.New("it responds, but there is no response queue; use WithResponseQueue")
-	case r.retry != nil && rt.writer == nil:
+	case r.retry != nil && rt.Store == nil:
 		return errors.New("it retries, but there is no store to count attempts in; use WithStore")
 	}
 	if c, ok := r.handler.(Checker); ok {

@@ -9,15 +9,20 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/subscriber/subscriber/internal/queueclient"
+	"github.com/subscriber/subscriber/internal/runner"
+	"github.com/subscriber/subscriber/queue"
 	"github.com/subscriber/subscriber/store"
 )
 
 // A Subscriber receives messages from a queue and passes each to the first
 // handler that matches. Register the handlers, then call Run once.
 type Subscriber struct {
-	rt       *Runtime
-	requests *link
-	routes   []*route
+	rt         *runner.Runner
+	middleware []Middleware
+	metrics    instruments
+	requests   *queueclient.Client
+	routes     []*route
 
 	aborted context.Context
 	abort   context.CancelFunc
@@ -26,14 +31,16 @@ type Subscriber struct {
 
 // New returns a Subscriber that receives from requests.
 func New(requests Queue, opts ...Option) *Subscriber {
-	s := &Subscriber{rt: NewRuntime(opts...)}
-	s.requests = s.rt.link("request", requests)
+	o := runner.Apply(opts)
+	s := &Subscriber{rt: runner.New(o.Settings), middleware: o.Middleware}
+	s.metrics = newInstruments(s.rt.Telemetry)
+	s.requests = s.rt.Client("request", requests)
 	s.aborted, s.abort = context.WithCancel(context.Background())
 	return s
 }
 
 // Queue describes the queue that the subscriber receives from.
-func (s *Subscriber) Queue() QueueInfo { return s.requests.info }
+func (s *Subscriber) Queue() QueueInfo { return s.requests.Info }
 
 // Handle registers a handler, after those registered before. A nil match
 // selects every message. Run reports any fault in the arguments.
@@ -42,7 +49,7 @@ func (s *Subscriber) Handle(name string, match Matcher, h Handler, opts ...Handl
 		panic("subscriber: Handle called after Run")
 	}
 	r := newRoute(name, match, h, opts)
-	for _, wrap := range slices.Backward(s.rt.settings.middleware) {
+	for _, wrap := range slices.Backward(s.middleware) {
 		r.wrapped = wrap(r.wrapped)
 	}
 	s.routes = append(s.routes, r)
@@ -65,26 +72,35 @@ func (s *Subscriber) Run(ctx context.Context) error {
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	defer context.AfterFunc(s.aborted, stop)()
 	d := newDispatcher(ctx, s)
 	if !s.running.CompareAndSwap(nil, d) {
 		return errors.New("the subscriber has already run")
 	}
 
-	defer s.rt.Observe(s.rt.metrics.stored, s.rt.observeDeadLetters)()
+	defer s.rt.Telemetry.Observe(s.observeDeadLetters, s.metrics.stored)()
 	var wg sync.WaitGroup
 	if s.retries() {
-		wg.Go(func() { s.rt.sweepAttempts(ctx) })
+		wg.Go(func() { sweepAttempts(ctx, s.rt.Store) })
 	}
-	s.rt.Log.InfoContext(ctx, "subscriber started", "queue", s.requests.info.Name, "handlers", len(s.routes))
-	err := d.run(stop)
+	s.rt.Log.InfoContext(ctx, "subscriber started", "queue", s.requests.Info.Name, "handlers", len(s.routes))
+	if p, ok := s.requests.Queue.(queue.Prefetcher); ok {
+		slots, longest := 0, runner.DefaultTimeout
+		for _, r := range s.routes {
+			slots += r.limit
+			longest = max(longest, r.timeout)
+		}
+		p.Prefetch(slots, longest)
+		defer p.StopPrefetch()
+	}
+	err := d.run()
+	stop()
 	for _, r := range s.routes {
 		if e, ok := r.handler.(*Exec); ok {
 			wg.Go(e.Stop)
 		}
 	}
 	wg.Wait()
-	s.rt.Log.InfoContext(ctx, "subscriber stopped", "queue", s.requests.info.Name)
+	s.rt.Log.InfoContext(ctx, "subscriber stopped", "queue", s.requests.Info.Name)
 	return err
 }
 
@@ -105,7 +121,7 @@ func (s *Subscriber) check(ctx context.Context) error {
 	if len(s.routes) == 0 {
 		errs = append(errs, errors.New("there are no handlers"))
 	}
-	if _, volatile := s.rt.settings.store.(*store.Memory); volatile && !s.requests.info.Volatile {
+	if _, volatile := s.rt.Settings.Store.(*store.Memory); volatile && !s.requests.Info.Volatile {
 		errs = append(errs, errors.New("a memory store would lose the dead letters of a durable queue"))
 	}
 	for _, r := range s.routes {
@@ -119,7 +135,7 @@ func (s *Subscriber) check(ctx context.Context) error {
 	if s.retries() { // such a handler could never run
 		bounded, cancel := context.WithTimeout(ctx, 3*time.Second)
 		defer cancel()
-		if _, err := s.rt.settings.store.Get(bounded, "probe"); errors.Is(err, ErrRefused) {
+		if _, err := s.rt.Settings.Store.Get(bounded, "probe"); errors.Is(err, ErrRefused) {
 			return err
 		}
 	}
@@ -135,7 +151,7 @@ func (s *Subscriber) Ready(ctx context.Context) error {
 	case d.stopping.Err() != nil:
 		return errors.New("the subscriber is draining")
 	}
-	if err := errors.Join(s.requests.ready(), s.rt.Ready(), s.rt.storeReady(ctx)); err != nil {
+	if err := errors.Join(s.requests.Ready(), s.rt.Ready(ctx)); err != nil {
 		return errors.New(s.rt.Cause(err))
 	}
 	return nil

@@ -8,7 +8,9 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/subscriber/subscriber/internal/wake"
+	"github.com/subscriber/subscriber/internal/outcome"
+	"github.com/subscriber/subscriber/internal/retry"
+	"github.com/subscriber/subscriber/internal/runner"
 )
 
 // A verdict says what follows an attempt. The zero value deletes the message.
@@ -29,10 +31,10 @@ func (j *job) decide(ctx context.Context) verdict {
 	switch {
 	case j.done:
 		return verdict{}
-	case j.ctx.Err() != nil:
+	case j.lease.Context().Err() != nil:
 		return verdict{again: true}
 	case r.handler == nil:
-		j.d.rt.metrics.dropped.Add(ctx, 1)
+		j.d.metrics.dropped.Add(ctx, 1)
 		return j.unusable
 	}
 	if j.attempt++; r.retry != nil {
@@ -47,9 +49,9 @@ func (j *job) decide(ctx context.Context) verdict {
 		return verdict{result: result, respond: r.respond}
 	case errors.Is(err, ErrNoResponse):
 		return verdict{}
-	case errors.Is(err, errAborted), errors.Is(err, ErrLeaseLost) && j.lost.Load():
+	case errors.Is(err, outcome.ErrAborted), errors.Is(err, outcome.ErrShortage):
 		j.refund(ctx)
-		return verdict{err: err, again: true}
+		return verdict{err: err, again: true, delay: retry.Decide(retry.Policy{}, 1, err).Delay()}
 	case errors.Is(err, ErrRejected), errors.Is(err, ErrUnrecoverable):
 		return verdict{err: err, dead: ReasonRejected, respond: r.respond}
 	case r.retry != nil && !r.retry.Allows(j.attempt+1):
@@ -59,17 +61,16 @@ func (j *job) decide(ctx context.Context) verdict {
 		delay := r.retry.Delay(j.attempt, err)
 		_ = j.attempts.fail(ctx, err, delay) // at worst the retry comes early
 		return verdict{err: err, again: true, delay: delay, timed: true}
-	case r.respond && errors.Is(err, errNotStarted): // the caller is told, but nothing was done
+	case r.respond && errors.Is(err, outcome.ErrNotStarted): // the caller is told, but nothing was done
 		return verdict{err: err, dead: ReasonExhausted, respond: true}
-	case r.respond && !errors.Is(err, errRetry):
+	case r.respond && !errors.Is(err, outcome.ErrRetry):
 		return verdict{err: err, respond: true}
 	}
 	policy := Retry{}
 	if j.Attempt == 0 {
 		policy.Backoff = redelivery
 	}
-	o, _ := errors.AsType[*outcome](err)
-	return verdict{err: err, again: true, delay: policy.Delay(j.attempt, err), timed: o != nil && o.after > 0}
+	return verdict{err: err, again: true, delay: policy.Delay(j.attempt, err), timed: outcome.AskedDelay(err) > 0}
 }
 
 // refund takes back an attempt whose message goes back although the handler did not fail.
@@ -83,7 +84,7 @@ func (j *job) refund(ctx context.Context) {
 
 // count records the attempt in the store, or says why there is none to make now.
 func (j *job) count(ctx context.Context) (v verdict, due bool) {
-	a, err := j.d.rt.loadAttempts(ctx, j.d.requests.info.Name, j.ID)
+	a, err := loadAttempts(ctx, j.d.rt, j.d.requests.Info.Name, j.ID)
 	if err == nil {
 		j.attempts, j.attempt = a, a.record.Attempts
 		if !j.route.retry.Allows(j.attempt + 1) {
@@ -104,26 +105,31 @@ func (j *job) count(ctx context.Context) (v verdict, due bool) {
 
 func (j *job) execute(ctx context.Context) (Message, error) {
 	d, r := j.d, j.route
-	req := &Request{Message: j.Message, ID: j.ID, Queue: d.requests.info.Name, Attempt: j.attempt, Log: j.log, NoReply: !r.respond}
+	req := &Request{Message: j.Message, ID: j.ID, Queue: d.requests.Info.Name, Attempt: j.attempt, Log: j.log, NoReply: !r.respond}
 	if r.respond {
-		req.MaxOutput = d.rt.responses.info.MaxSize
+		req.MaxOutput = d.rt.Responses.Info.MaxSize
 	}
 	r.logStart(ctx, req)
 	start := time.Now()
-	result, err := d.rt.Call(trace.ContextWithSpan(j.ctx, trace.SpanFromContext(ctx)), r.name, r.wrapped, req, r.timeout)
+	var result Message
+	attempt := runner.Attempt{Name: r.name, Timeout: r.timeout, Log: j.log, Taking: d.stopping}
+	err := d.rt.Call(trace.ContextWithSpan(j.lease.Context(), trace.SpanFromContext(ctx)), attempt, func(ctx context.Context) (err error) {
+		result, err = r.wrapped.Handle(ctx, req)
+		return err
+	})
 	took := time.Since(start)
-	d.rt.metrics.duration.Record(ctx, took.Seconds(), r.label)
+	d.metrics.duration.Record(ctx, took.Seconds(), r.label)
 
 	cause := ""
 	if err == nil || errors.Is(err, ErrNoResponse) {
-		d.rt.metrics.processed.Add(ctx, 1, r.label)
+		d.metrics.processed.Add(ctx, 1, r.label)
 		j.log.DebugContext(ctx, "message handled", "duration", took)
-	} else if interruption := j.interruption(err); interruption != nil {
-		return Message{}, interruption
+	} else if errors.Is(err, outcome.ErrAborted) || errors.Is(err, outcome.ErrShortage) {
+		return Message{}, err
 	} else {
 		cause = cmp.Or(d.rt.Cause(err), "failed")
-		d.rt.metrics.errors.Add(ctx, 1, r.label)
-		if errors.Is(err, errRetry) {
+		d.metrics.errors.Add(ctx, 1, r.label)
+		if errors.Is(err, outcome.ErrRetry) {
 			j.log.InfoContext(ctx, "handler asked for a retry", "attempt", j.attempt, "cause", cause)
 		} else {
 			j.log.ErrorContext(ctx, "handler failed", "attempt", j.attempt, "error", cause)
@@ -133,14 +139,4 @@ func (j *job) execute(ctx context.Context) (Message, error) {
 	defer d.mu.Unlock()
 	r.record(took, cause)
 	return result, err
-}
-
-// interruption returns the cause if a failure is our doing and not the handler's.
-func (j *job) interruption(failure error) error {
-	// The signal that stops us can reach a command too: from a service manager,
-	// or from a terminal in the instant before the command has its own group.
-	if exit, ok := errors.AsType[*ExitError](failure); ok && exit.interrupted && !wake.Sleep(j.d.stopping, 100*time.Millisecond) {
-		return errAborted
-	}
-	return context.Cause(j.ctx)
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/runner"
 	"github.com/subscriber/subscriber/store"
 )
 
@@ -94,9 +95,7 @@ func (w *worker) attempt(spec *StepSpec) (output, error) {
 	a := &attempt{run: r, admit: w.admit, request: &subscriber.Request{ID: r.id(), Queue: spec.queue, Attempt: r.Attempts, Log: w.log.With("step", spec.name)}}
 	ctx, end := w.startStep(w.ctx, r, spec)
 	start := time.Now()
-	_, err := w.rt.Call(ctx, spec.name, subscriber.HandlerFunc(func(ctx context.Context, _ *subscriber.Request) (subscriber.Message, error) {
-		return subscriber.Message{}, spec.call(ctx, a)
-	}), a.request, spec.timeout)
+	err := w.rt.Call(ctx, runner.Attempt{Name: spec.name, Timeout: spec.timeout, Log: a.request.Log}, func(ctx context.Context) error { return spec.call(ctx, a) })
 	if err != nil && w.ctx.Err() != nil {
 		err = context.Cause(w.ctx)
 	}

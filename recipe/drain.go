@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/subscriber/subscriber/internal/drain"
 	"github.com/subscriber/subscriber/internal/proc"
 )
 
@@ -19,7 +20,7 @@ func (s *shift) drain() {
 
 	var longest time.Duration
 	s.eachStep(func(_ *Recipe, step *StepSpec) { longest = max(longest, step.timeout) })
-	patience, cancel := context.WithTimeout(s.aborted, s.rt.ShutdownTimeout(longest))
+	patience, cancel := context.WithTimeout(s.aborted, drain.Timeout(s.rt.Settings.ShutdownTimeout, longest))
 	defer cancel()
 	if s.await(patience) && s.tell(patience) {
 		return

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/runner"
 )
 
 func (w *worker) die(reason subscriber.Reason, cause error) {
@@ -14,8 +15,8 @@ func (w *worker) die(reason subscriber.Reason, cause error) {
 	if exit, ok := errors.AsType[*subscriber.ExitError](cause); ok {
 		r.ExitCode = exit.Code
 	}
-	_, deadLetters := w.rt.Queues()
-	r.Publish = deadLetters.Name != ""
+	deadLetters := w.rt.DeadLetters.Queue
+	r.Publish = deadLetters.Name() != ""
 	w.finish(Dead)
 }
 
@@ -28,7 +29,7 @@ func (w *worker) finish(state State) {
 		w.telling.Store(true)
 	}
 	if r.Updated = time.Now(); state == Dead {
-		w.rt.NoteDead(w.ctx, r.letter())
+		w.rt.DeadLetters.Note(w.ctx, r.letter())
 	} else {
 		w.nudge(r.ParentID, r.Parent)
 	}
@@ -48,9 +49,9 @@ func (r *run) letter() subscriber.DeadLetter {
 func (w *worker) conclude() {
 	r := w.run
 	// A worker of another program on this store has other queues.
-	responses, deadLetters := w.rt.Queues()
-	unfit := r.Queue == replyLane && r.Reply.Queue != responses.Name ||
-		r.Queue == deadLane && (deadLetters.Name == "" || w.recipe == nil)
+	responses, deadLetters := w.rt.Responses, w.rt.DeadLetters.Queue
+	unfit := r.Queue == replyLane && r.Reply.Queue != responses.Name() ||
+		r.Queue == deadLane && (deadLetters.Name() == "" || w.recipe == nil)
 	if unfit && w.leaveToOthers() {
 		return
 	}
@@ -60,7 +61,7 @@ func (w *worker) conclude() {
 	var err error
 	switch {
 	case r.Queue == deadLane:
-		err = w.rt.PublishDead(ctx, r.letter())
+		err = w.rt.DeadLetters.Publish(ctx, r.letter())
 		r.Publish = err != nil
 	case r.Queue != replyLane:
 		err = errors.Join(w.cancelChildren(w.ctx, r), w.dropPages(w.ctx, r), w.wakeParent(w.ctx, r.ParentID, r.Parent))
@@ -68,7 +69,7 @@ func (w *worker) conclude() {
 		w.log.Error("giving up on a response, since no worker has had its queue", "queue", r.Reply.Queue, "for", grace)
 		r.Reply = nil
 	default:
-		if err = w.rt.Respond(ctx, r.Name, r.id(), r.Reply.Headers, subscriber.Message{Body: r.message()}, r.failure()); err == nil {
+		if _, err = w.rt.Respond(ctx, runner.Reply{Handler: r.Name, ID: r.id(), Request: r.Reply.Headers, Result: subscriber.Message{Body: r.message()}, Failure: r.failure()}); err == nil {
 			r.Reply = nil
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/health"
+	"github.com/subscriber/subscriber/internal/runner"
 	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/store"
@@ -32,7 +33,7 @@ type Engine struct {
 	store   store.Store
 	writer  *storeio.Writer
 	opts    []subscriber.Option
-	rt      *subscriber.Runtime
+	rt      *runner.Runner
 	metrics instruments
 	born    int64
 	large   wake.Lock
@@ -75,12 +76,12 @@ type Limit struct {
 func NewEngine(s store.Store, opts ...subscriber.Option) *Engine {
 	e := &Engine{
 		store: s, writer: storeio.NewWriter(s), opts: opts, born: time.Now().UnixMicro(), large: wake.NewLock(),
-		rt:      subscriber.NewRuntime(append(slices.Clone(opts), subscriber.WithStore(s))...),
+		rt:      runner.New(runner.Apply(append(slices.Clone(opts), subscriber.WithStore(s))).Settings),
 		recipes: map[string]*Recipe{}, limits: map[string]Limit{defaultQueue: {}},
 		lanes: map[string]*lane{}, shifts: map[*shift]struct{}{}, held: map[string]*worker{},
 		waiters: map[string][]chan *run{}, nudges: map[string]bool{},
 	}
-	e.metrics = newInstruments(e.rt.Meter)
+	e.metrics = newInstruments(e.rt.Telemetry.Meter)
 	e.aborted, e.abort = context.WithCancel(context.Background())
 	e.prepare = sync.OnceValue(e.setUp)
 	return e
@@ -175,7 +176,7 @@ func (e *Engine) Run(ctx context.Context) error {
 		return err
 	}
 	defer e.stopCommands()
-	defer e.rt.Observe(e.metrics.runs, e.observeStates)()
+	defer e.rt.Telemetry.Observe(e.observeStates, e.metrics.runs)()
 	s := e.newShift(ctx)
 	e.main.Store(s)
 	s.chores.Go(func() { e.store.Watch(s.stopping, s.bell.Ring) })
@@ -223,7 +224,7 @@ func (e *Engine) Ready(ctx context.Context) error {
 		_, _ = e.due(ctx)
 		e.writes.Probe(ctx, e.writer)
 	}
-	if err := errors.Join(cmp.Or(e.writes.Err("the store"), e.reads.Err("the store")), e.rt.Ready()); err != nil {
+	if err := errors.Join(cmp.Or(e.writes.Err("the store"), e.reads.Err("the store")), e.rt.Ready(ctx)); err != nil {
 		return errors.New(e.rt.Cause(err))
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/proc"
 )
 
 const (
@@ -59,12 +60,12 @@ func Command(name string, h subscriber.Handler) *StepSpec {
 	s.handler = h
 	s.call = func(ctx context.Context, a *attempt) error {
 		req := a.request
-		req.Body, req.MaxOutput, req.Admit = a.run.message(), maxOutput, a.admit
+		req.Body, req.MaxOutput = a.run.message(), maxOutput
 		req.Env = map[string]string{
 			"SIMPLEMQ_RUN_ID": req.ID, "SIMPLEMQ_CORRELATION_ID": a.run.Correlation, "SIMPLEMQ_RECIPE": a.run.Name,
 			"SIMPLEMQ_STEP": s.name, "SIMPLEMQ_IDEMPOTENCY_KEY": idempotencyKey(req.ID, s.name),
 		}
-		result, err := h.Handle(ctx, req)
+		result, err := h.Handle(proc.WithAdmit(ctx, a.admit), req)
 		if err == nil {
 			a.output.add(result.Body)
 		}

@@ -55,11 +55,11 @@ func (s starter) Handle(ctx context.Context, req *subscriber.Request) (none subs
 	if id := req.Headers["rabbitmq.correlation_id"]; options.correlation == "" && printable(id, maxID) {
 		options.correlation = id
 	}
-	if responses, _ := s.rt.Queues(); !req.NoReply {
-		if responses.Name == "" {
+	if responses := s.rt.Responses; !req.NoReply {
+		if responses.Name() == "" {
 			return none, errors.New("the engine has no response queue; give it WithResponseQueue too")
 		}
-		options.reply = &reply{responses.Name, req.Headers}
+		options.reply = &reply{responses.Name(), req.Headers}
 		if encoded, _ := marshal(req.Headers); len(encoded) > maxReplyHeaders {
 			return none, subscriber.Reject(fmt.Errorf("the headers are %w to keep for the response: the limit is %d bytes", subscriber.ErrTooLarge, maxReplyHeaders))
 		}

@@ -68,7 +68,7 @@ func withoutTrace(ctx context.Context) context.Context {
 }
 
 func (e *Engine) startSpan(ctx context.Context, name string, r *run) (context.Context, trace.Span) {
-	ctx, span := e.rt.Tracer.Start(ctx, prefix+name)
+	ctx, span := e.rt.Telemetry.Tracer.Start(ctx, prefix+name)
 	if span.IsRecording() {
 		span.SetAttributes(attribute.String("recipe", r.Name), attribute.String("run_id", r.id()), attribute.String("correlation_id", r.Correlation))
 	}

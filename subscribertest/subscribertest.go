@@ -14,7 +14,9 @@ import (
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/expect"
+	"github.com/subscriber/subscriber/internal/runner"
 	"github.com/subscriber/subscriber/internal/storequeue"
+	"github.com/subscriber/subscriber/internal/telemetry"
 	"github.com/subscriber/subscriber/store"
 )
 
@@ -34,14 +36,19 @@ func Handle(tb testing.TB, h subscriber.Handler, m subscriber.Message) (subscrib
 	if e, ok := h.(*subscriber.Exec); ok {
 		defer e.Stop()
 	}
-	ctx, rt := tb.Context(), subscriber.NewRuntime(subscriber.WithResponseQueue(responses), subscriber.WithLogger(Logger(tb)))
+	rt := runner.New(runner.Settings{Responses: responses, Telemetry: telemetry.Settings{Log: Logger(tb)}})
 	req := &subscriber.Request{Message: m, ID: "test-message", Queue: "requests", Attempt: 1, Log: rt.Log}
-	result, err := rt.Call(ctx, "test", h, req, 0)
-	if errors.Is(err, subscriber.ErrNoResponse) {
-		return subscriber.Message{}, err
+	reply := runner.Reply{Handler: "test", ID: req.ID, Request: m.Headers}
+	reply.Failure = rt.Call(tb.Context(), runner.Attempt{Name: reply.Handler, Log: rt.Log}, func(ctx context.Context) (err error) {
+		reply.Result, err = h.Handle(ctx, req)
+		return err
+	})
+	if errors.Is(reply.Failure, subscriber.ErrNoResponse) {
+		return subscriber.Message{}, reply.Failure
 	}
-	expect.NoError(tb, rt.Respond(ctx, "test", req.ID, m.Headers, result, err))
-	return Next(tb, responses), err
+	_, err := rt.Respond(tb.Context(), reply)
+	expect.NoError(tb, err)
+	return Next(tb, responses), reply.Failure
 }
 
 // Next takes the next message from a queue, and fails the test if none comes within a minute.

@@ -1,4 +1,4 @@
-package subscriber
+package queueclient
 
 import (
 	"context"
@@ -12,6 +12,7 @@ import (
 
 	"github.com/subscriber/subscriber/internal/tally"
 	"github.com/subscriber/subscriber/internal/wake"
+	"github.com/subscriber/subscriber/queue"
 )
 
 const (
@@ -27,9 +28,9 @@ const (
 	tolerated = 0.03
 )
 
-// A pacer spaces the calls to a queue: under the user's cap, and near the rate
+// A Pacer spaces the calls to a queue: under the user's cap, and near the rate
 // that the service has shown it grants.
-type pacer struct {
+type Pacer struct {
 	ceiling float64 // +Inf without a cap
 	turn    chan struct{}
 	waiting atomic.Int32
@@ -42,16 +43,25 @@ type pacer struct {
 	probe            time.Duration
 }
 
-func newPacer(ceiling Rate) *pacer {
-	window := tally.Tally{Interval: time.Second / tally.Slots}
-	p := &pacer{ceiling: math.Inf(1), turn: make(chan struct{}, 1), limiter: rate.NewLimiter(1, 1), granted: window, refused: window}
-	if ceiling > 0 {
-		p.ceiling = float64(ceiling)
-	}
+// NewPacer returns a pacer that allows at most ceiling calls a second, or any number if that is 0.
+func NewPacer(ceiling float64) *Pacer {
+	p := new(Pacer)
+	p.init(ceiling)
 	return p
 }
 
-func (p *pacer) limit(now time.Time) float64 {
+func (p *Pacer) init(ceiling float64) {
+	p.ceiling = ceiling
+	if ceiling <= 0 {
+		p.ceiling = math.Inf(1)
+	}
+	p.turn = make(chan struct{}, 1)
+	p.limiter = rate.NewLimiter(1, 1)
+	p.granted.Interval = time.Second / tally.Slots
+	p.refused.Interval = time.Second / tally.Slots
+}
+
+func (p *Pacer) limit(now time.Time) float64 {
 	age := now.Sub(p.learntAt)
 	if p.learnt == 0 || age > forgetIn {
 		return p.ceiling
@@ -59,9 +69,9 @@ func (p *pacer) limit(now time.Time) float64 {
 	return min(p.ceiling, p.learnt*(1+math.Pow(float64(age)/float64(p.probe), 3)))
 }
 
-// take uses up a call and returns 0, or returns the time until one is free.
+// Take uses up a call and returns 0, or returns the time until one is free.
 // An urgent call always goes, and later ones wait the longer for it.
-func (p *pacer) take(urgent bool) time.Duration {
+func (p *Pacer) Take(urgent bool) time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
@@ -81,9 +91,9 @@ func (p *pacer) take(urgent bool) time.Duration {
 	return 0
 }
 
-// wait takes a call, in the order of asking.
-func (p *pacer) wait(ctx context.Context) error {
-	if !p.busy() && p.take(false) == 0 {
+// Wait takes a call, in the order of asking.
+func (p *Pacer) Wait(ctx context.Context) error {
+	if !p.Busy() && p.Take(false) == 0 {
 		return nil
 	}
 	p.waiting.Add(1)
@@ -94,10 +104,11 @@ func (p *pacer) wait(ctx context.Context) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	// Renewals get only half of the calls, or the deletes that would end them could starve.
+	// Lease renewals never wait, and could take every call. After two calls' time
+	// this one goes anyway, since it may be the delete that ends a renewal.
 	for since := time.Now(); ; {
-		patience := time.Duration(2*float64(time.Second)/p.pace()) - time.Since(since)
-		d := p.take(patience <= 0)
+		patience := time.Duration(2*float64(time.Second)/p.Pace()) - time.Since(since)
+		d := p.Take(patience <= 0)
 		if d == 0 {
 			return nil
 		}
@@ -107,21 +118,21 @@ func (p *pacer) wait(ctx context.Context) error {
 	}
 }
 
-// pace returns the calls a second that are allowed now.
-func (p *pacer) pace() float64 {
+// Pace returns the calls a second that are allowed now.
+func (p *Pacer) Pace() float64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.limit(time.Now())
 }
 
-// busy reports whether calls are waiting for their turn.
-func (p *pacer) busy() bool { return p.waiting.Load() > 0 }
+// Busy reports whether calls are waiting for their turn.
+func (p *Pacer) Busy() bool { return p.waiting.Load() > 0 }
 
-func (p *pacer) observe(err error) {
+func (p *Pacer) observe(err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
-	if !errors.Is(err, ErrThrottled) {
+	if !errors.Is(err, queue.ErrThrottled) {
 		p.granted.Add(now)
 		return
 	}
@@ -136,8 +147,13 @@ func (p *pacer) observe(err error) {
 		pace = max(pace, backOffTo*p.learnt) // a service that counts by the second grants nothing in between
 	}
 	// In a burst that has just begun, the last second says too little, so the guess is soon tested again.
-	if p.probe = probeTime; now.Sub(p.learntAt) > forgetIn && p.granted.Rate(now, 3) > 2*granted {
+	p.probe = probeTime
+	if now.Sub(p.learntAt) > forgetIn && p.granted.Rate(now, 3) > 2*granted {
 		p.probe /= 5
 	}
-	p.learnt, p.learntAt = max(pace, slowest), now
+	p.learnt = max(pace, slowest)
+	p.learntAt = now
 }
+
+// Capped reports whether the user has set a cap.
+func (p *Pacer) Capped() bool { return !math.IsInf(p.ceiling, 1) }

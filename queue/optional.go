@@ -1,0 +1,44 @@
+package queue
+
+import (
+	"context"
+	"time"
+)
+
+// A Checker is a [Queue] that can tell, before any work is taken, that it is
+// set up wrongly. A subscriber fails at its start on [ErrRefused] from a queue that it sends to.
+type Checker interface {
+	Check(ctx context.Context) error
+}
+
+// A BatchSender is a [Queue] that can take many messages at once and keep their
+// order. It returns the result of each.
+type BatchSender interface {
+	SendAll(ctx context.Context, messages []Message) []error
+}
+
+// A RawSender is a [Queue] that can send a delivery's Raw bytes again as they were.
+type RawSender interface {
+	SendRaw(ctx context.Context, raw []byte) error
+}
+
+// A Prefetcher is a [Queue] whose broker pushes messages ahead of Receive, and so must know how many are wanted.
+type Prefetcher interface {
+	// Prefetch is called before the first Receive, and again when the handlers change. They can
+	// run slots messages at once, and longest is their longest timeout.
+	Prefetch(slots int, longest time.Duration)
+	// StopPrefetch is called after a drain, when every delivery is settled.
+	StopPrefetch()
+}
+
+// A Measurer is a [Queue] that can tell how much waits in it.
+type Measurer interface {
+	Depth(ctx context.Context) (Depth, error)
+}
+
+// Depth describes the messages in a queue.
+type Depth struct {
+	Messages int
+	// OldestAge is how long the oldest message that is due has waited. It is 0 if none has, and negative if that is unknown.
+	OldestAge time.Duration
+}
