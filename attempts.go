@@ -11,6 +11,7 @@ import (
 	"github.com/subscriber/subscriber/internal/health"
 	"github.com/subscriber/subscriber/internal/outcome"
 	"github.com/subscriber/subscriber/internal/runner"
+	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/internal/text"
 	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/store"
@@ -82,12 +83,14 @@ func (a *attempts) forget(ctx context.Context) {
 
 func sweepAttempts(ctx context.Context, s *health.Store) {
 	for wait := time.Minute; wake.Sleep(ctx, wait); {
-		stale, _ := s.Store.Claim(ctx, store.Claim{Queue: attemptsQueue, Max: store.MaxBatch, Lease: time.Hour})
+		ask := store.Ask{Queue: attemptsQueue, Max: store.MaxBatch}
+		claimed, _ := storeio.NewClaimer(s.Store).Claim(ctx, store.Claim{Prefix: attemptsQueue, Asks: []store.Ask{ask}, Lease: time.Hour})
+		stale := claimed.Records
 		writes := make([]store.Write, len(stale))
 		for i, r := range stale {
 			writes[i] = store.Write{Op: store.Delete, Record: r}
 		}
-		s.Writer.WriteAll(ctx, writes) // what fails is due again in an hour
+		s.Store.Write(ctx, writes...) // what fails is due again in an hour
 		if wait = time.Hour; len(stale) == store.MaxBatch {
 			wait = 0
 		}

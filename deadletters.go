@@ -53,7 +53,7 @@ func (d DeadLetters) All(ctx context.Context, handler string, before *DeadLetter
 	return func(yield func(DeadLetter, error) bool) {
 		f := store.Filter{Kind: deadletter.Kind, State: deadletter.State, Name: handler, Limit: 100}
 		if before != nil {
-			f.Before = &store.Record{ID: deadletter.IDPrefix + before.ID, Created: before.Time}
+			f.Before = &store.Record{ID: deadletter.IDPrefix + before.ID, Changed: before.Time}
 		}
 		for r, err := range storeio.Walk(ctx, d.Store, f) {
 			var l DeadLetter
@@ -112,7 +112,10 @@ func (d DeadLetters) Purge(ctx context.Context, id string) error {
 }
 
 func (d DeadLetters) remove(ctx context.Context, r store.Record) error {
-	_, err := d.Store.Write(ctx, []store.Write{{Op: store.Delete, Record: r}}) // a conflict means it is gone
+	err := d.Store.Write(ctx, store.Write{Op: store.Delete, Record: r})[0]
+	if errors.Is(err, store.ErrConflict) {
+		return nil // it is gone
+	}
 	return err
 }
 

@@ -47,7 +47,7 @@ func TestRetriesBackOffAndEndInOneErrorResponse(t *testing.T) {
 			}
 			expect.Equal(r, "response", string(r.response().Body), "the bank is closed")
 			expect.Equal(r, "reason", r.letters()[0].Reason, subscriber.ReasonExhausted)
-			counts, err := r.store.Due(r.Context(), "attempts")
+			counts, err := r.store.Backlogs(r.Context(), "attempts")
 			expect.NoError(r, err)
 			expect.Equal(r, "counts left in the store", len(counts), 0)
 		})

@@ -3,6 +3,7 @@ package subscriber_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -39,13 +40,13 @@ func (d *disk) fail(err error) {
 	d.down = err
 }
 
-func (d *disk) Write(ctx context.Context, writes []store.Write) ([]error, error) {
+func (d *disk) Write(ctx context.Context, writes ...store.Write) []error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.down != nil {
-		return nil, d.down
+		return slices.Repeat([]error{d.down}, len(writes))
 	}
-	return d.Memory.Write(ctx, writes)
+	return d.Memory.Write(ctx, writes...)
 }
 
 // A rig is a SimpleMQ service 20 ms away, and a store, on a fake clock.

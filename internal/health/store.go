@@ -24,15 +24,15 @@ func (m *Monitor) ReportStore(ctx context.Context, start time.Time, err error) {
 }
 
 // Write makes one write, and notes how it went.
-func (m *Monitor) Write(ctx context.Context, w *storeio.Writer, write store.Write) error {
+func (m *Monitor) Write(ctx context.Context, w store.Records, write store.Write) error {
 	start := time.Now()
-	err := w.Write(ctx, write)
+	err := w.Write(ctx, write)[0]
 	m.ReportStore(ctx, start, err)
 	return err
 }
 
 // Probe learns whether a store takes writes, with one that changes nothing.
-func (m *Monitor) Probe(ctx context.Context, w *storeio.Writer) {
+func (m *Monitor) Probe(ctx context.Context, w store.Records) {
 	_ = m.Write(ctx, w, store.Write{Op: store.Patch, Record: store.Record{ID: "probe", Version: 1}})
 }
 
@@ -42,7 +42,6 @@ const storeTimeout = 10 * time.Second
 // A Store makes the calls to a store, with a timeout, and follows how they go.
 type Store struct {
 	Store   store.Store
-	Writer  *storeio.Writer
 	monitor Monitor
 }
 
@@ -51,12 +50,12 @@ func NewStore(s store.Store) *Store {
 	if s == nil {
 		return nil
 	}
-	return &Store{Store: s, Writer: storeio.NewWriter(s)}
+	return &Store{Store: s}
 }
 
 // Write makes one write.
 func (s *Store) Write(ctx context.Context, w store.Write) error {
-	return s.monitor.Write(ctx, s.Writer, w)
+	return s.monitor.Write(ctx, s.Store, w)
 }
 
 // Lookup returns one record, with Version 0 if it is missing.
@@ -77,7 +76,7 @@ func (s *Store) Ready(ctx context.Context) error {
 		return nil
 	}
 	if s.monitor.Failing() { // ask again, because nothing else may need it for days
-		s.monitor.Probe(ctx, s.Writer)
+		s.monitor.Probe(ctx, s.Store)
 	}
 	return s.monitor.Err("the store")
 }

@@ -10,9 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/internal/wake"
+	"github.com/subscriber/subscriber/queue"
 	"github.com/subscriber/subscriber/store"
 )
 
@@ -27,11 +27,11 @@ const (
 	pollInterval = time.Second
 )
 
-// A Queue is a [subscriber.Queue] in a store, which it does not close.
+// A Queue is a [queue.Queue] in a store, which it does not close.
 type Queue struct {
 	store     store.Store
 	claimer   *storeio.Claimer
-	info      subscriber.QueueInfo
+	info      queue.Info
 	name      string // in the store
 	lease     time.Duration
 	nextSweep atomic.Int64 // in Unix nanoseconds
@@ -43,7 +43,7 @@ type Queue struct {
 }
 
 // New returns the queue that info names.
-func New(s store.Store, info subscriber.QueueInfo, lease time.Duration) *Queue {
+func New(s store.Store, info queue.Info, lease time.Duration) *Queue {
 	info.MaxSize = maxBody
 	info.Delays = true
 	return &Queue{store: s, claimer: storeio.NewClaimer(s), info: info, name: Prefix + info.Name, lease: lease, bell: wake.NewBell()}
@@ -51,20 +51,30 @@ func New(s store.Store, info subscriber.QueueInfo, lease time.Duration) *Queue {
 
 // InMemory returns a queue that ends with the process.
 func InMemory(m *store.Memory, name string) *Queue {
-	return New(m, subscriber.QueueInfo{System: "memory", Name: name, Volatile: true}, Lease)
+	return New(m, queue.Info{System: "memory", Name: name, Volatile: true}, Lease)
 }
 
-// Info implements [subscriber.Queue].
-func (q *Queue) Info() subscriber.QueueInfo { return q.info }
+// Info implements [queue.Queue].
+func (q *Queue) Info() queue.Info { return q.info }
 
-// Depth describes the messages that have not been acked.
-func (q *Queue) Depth(ctx context.Context) (store.Backlog, error) {
+// Depth implements [queue.Measurer]. It counts every message that has not been acked.
+func (q *Queue) Depth(ctx context.Context) (queue.Depth, error) {
 	backlogs, err := q.store.Backlogs(ctx, q.name)
-	return backlogs[q.name], err
+	backlog := backlogs[q.name]
+	if err != nil || backlog.Count == 0 {
+		return queue.Depth{}, err
+	}
+	// A delayed message is not waiting yet, however long ago it was sent.
+	claimed, err := q.store.Claim(ctx, store.Claim{Prefix: q.name})
+	depth := queue.Depth{Messages: backlog.Count}
+	if next, queued := claimed.Next[q.name]; queued && next.In < 0 {
+		depth.OldestAge = min(-next.In, claimed.Now.Sub(backlog.Oldest))
+	}
+	return depth, err
 }
 
-// Receive implements [subscriber.Queue].
-func (q *Queue) Receive(ctx context.Context, limit int) ([]*subscriber.Delivery, error) {
+// Receive implements [queue.Queue].
+func (q *Queue) Receive(ctx context.Context, limit int) ([]*queue.Delivery, error) {
 	q.watch.Do(func() {
 		ctx, cancel := context.WithCancel(context.Background())
 		q.unwatch = cancel
@@ -94,11 +104,11 @@ func (q *Queue) Take(ctx context.Context, limit int) (store.Claimed, error) {
 }
 
 // Deliver makes deliveries of claimed records, from any queue of the store.
-func (q *Queue) Deliver(records []store.Record) []*subscriber.Delivery {
-	deliveries := make([]*subscriber.Delivery, len(records))
+func (q *Queue) Deliver(records []store.Record) []*queue.Delivery {
+	deliveries := make([]*queue.Delivery, len(records))
 	for i := range records {
 		r := &records[i]
-		d := &subscriber.Delivery{ID: messageID(r), Created: r.Created, Attempt: r.Attempts, Lease: q.lease, Raw: rawContent(r)}
+		d := &queue.Delivery{ID: messageID(r), Created: r.Created, Attempt: r.Attempts, Lease: q.lease, Raw: rawContent(r)}
 		d.Headers, d.Body, d.Err = Decode(r)
 		d.Receipt = newReceipt(q, r)
 		deliveries[i] = d
@@ -108,24 +118,24 @@ func (q *Queue) Deliver(records []store.Record) []*subscriber.Delivery {
 
 // Change applies the write that change makes of a message's current record, and
 // starts over if the record changes meanwhile. It returns
-// [subscriber.ErrLeaseLost] if there is no such message or change reports false.
+// [queue.ErrLeaseLost] if there is no such message or change reports false.
 // The record comes without its log.
 func (q *Queue) Change(ctx context.Context, id string, change func(store.Record) (store.Write, bool)) error {
 	return q.changeIn(ctx, q.name, id, change)
 }
 
-func (q *Queue) changeIn(ctx context.Context, queue, id string, change func(store.Record) (store.Write, bool)) error {
+func (q *Queue) changeIn(ctx context.Context, name, id string, change func(store.Record) (store.Write, bool)) error {
 	for {
 		found, err := q.store.Peek(ctx, id)
 		if err != nil {
 			return err
 		}
-		if found[0].Queue != queue {
-			return subscriber.ErrLeaseLost
+		if found[0].Queue != name {
+			return queue.ErrLeaseLost
 		}
 		w, ok := change(found[0])
 		if !ok {
-			return subscriber.ErrLeaseLost
+			return queue.ErrLeaseLost
 		}
 		if err := q.write(ctx, w); !errors.Is(err, store.ErrConflict) {
 			return err
@@ -146,7 +156,7 @@ func (q *Queue) Delete(ctx context.Context, id string) error {
 	return q.Change(ctx, id, func(r store.Record) (store.Write, bool) { return Removal(&r), true })
 }
 
-// Close implements [subscriber.Queue].
+// Close implements [queue.Queue].
 func (q *Queue) Close() error {
 	q.watch.Do(func() {})
 	if q.unwatch != nil {

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"time"
 
-	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/queue"
 	"github.com/subscriber/subscriber/store"
 )
 
-// A Receipt is the [subscriber.Receipt] of a claimed record.
+// A Receipt is the [queue.Receipt] of a claimed record.
 type Receipt struct {
 	queue  *Queue
 	record store.Record // as it was claimed, without the message
@@ -22,7 +22,7 @@ func newReceipt(q *Queue, claimed *store.Record) *Receipt {
 	return r
 }
 
-// Ack implements [subscriber.Receipt]. It also removes a message whose lease
+// Ack implements [queue.Receipt]. It also removes a message whose lease
 // has passed to another receiver, unless that would hand on a key in use.
 func (r *Receipt) Ack(ctx context.Context) error {
 	err := r.queue.write(ctx, Removal(&r.record))
@@ -37,13 +37,13 @@ func (r *Receipt) Ack(ctx context.Context) error {
 		keyInUse = current.Key != "" && current.Holder != "" && current.Holder != r.record.Holder
 		return Removal(&current), !keyInUse
 	})
-	if errors.Is(err, subscriber.ErrLeaseLost) && !keyInUse {
+	if errors.Is(err, queue.ErrLeaseLost) && !keyInUse {
 		return nil // gone already
 	}
 	return err
 }
 
-// Release implements [subscriber.Receipt].
+// Release implements [queue.Receipt].
 func (r *Receipt) Release(ctx context.Context, after time.Duration) error {
 	defer r.queue.bell.Ring() // the receiver may be sleeping for longer than this
 	if after <= 0 {
@@ -54,9 +54,9 @@ func (r *Receipt) Release(ctx context.Context, after time.Duration) error {
 
 // Move ends the lease and puts the message in another queue of the store, in the
 // order of its creation. There it waits for key unless that is "". The delivery is not counted.
-func (r *Receipt) Move(ctx context.Context, queue, key string) error {
+func (r *Receipt) Move(ctx context.Context, name, key string) error {
 	w := store.Write{Record: r.record, After: ToFront}
-	w.Queue = queue
+	w.Queue = name
 	w.Key = key
 	w.Attempts--
 	return r.giveUp(ctx, w)
@@ -77,15 +77,15 @@ func (r *Receipt) giveUp(ctx context.Context, w store.Write) error {
 	if found[0].Version == w.Version+1 && found[0].Holder == "" {
 		return nil
 	}
-	return subscriber.ErrLeaseLost
+	return queue.ErrLeaseLost
 }
 
-// Extend implements [subscriber.Receipt].
+// Extend implements [queue.Receipt].
 func (r *Receipt) Extend(ctx context.Context) (time.Duration, error) {
 	ends := time.Now().Add(r.queue.lease)
 	err := r.queue.store.Write(ctx, store.Write{Op: store.Renew, Record: r.record, After: r.queue.lease})[0]
 	if errors.Is(err, store.ErrConflict) {
-		err = subscriber.ErrLeaseLost
+		err = queue.ErrLeaseLost
 	}
 	return time.Until(ends), err
 }

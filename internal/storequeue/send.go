@@ -7,7 +7,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/queue"
 	"github.com/subscriber/subscriber/store"
 )
 
@@ -20,23 +20,23 @@ type Options struct {
 	ID    string        // makes repeats within a day one message
 }
 
-// Send implements [subscriber.Queue].
-func (q *Queue) Send(ctx context.Context, m subscriber.Message) error {
+// Send implements [queue.Queue].
+func (q *Queue) Send(ctx context.Context, m queue.Message) error {
 	return q.SendIn(ctx, q.store, m, Options{})
 }
 
 // SendWith is Send with options.
-func (q *Queue) SendWith(ctx context.Context, m subscriber.Message, o Options) error {
+func (q *Queue) SendWith(ctx context.Context, m queue.Message, o Options) error {
 	return q.SendIn(ctx, q.store, m, o)
 }
 
 // SendIn is SendWith through records, which is the queue's store or a transaction on it.
-func (q *Queue) SendIn(ctx context.Context, records store.Records, m subscriber.Message, o Options) error {
+func (q *Queue) SendIn(ctx context.Context, records store.Records, m queue.Message, o Options) error {
 	if err := checkSize(m); err != nil {
 		return err
 	}
 	if o.Delay > store.MaxDelay {
-		return fmt.Errorf("the delay is %w: the limit is 50 years", subscriber.ErrTooLarge)
+		return fmt.Errorf("the delay is %w: the limit is 50 years", queue.ErrTooLarge)
 	}
 	delay := max(o.Delay, 0)
 	if delay > 0 {
@@ -51,8 +51,8 @@ func (q *Queue) SendIn(ctx context.Context, records store.Records, m subscriber.
 	return records.Write(ctx, w)[0]
 }
 
-// SendAll implements [subscriber.BatchSender].
-func (q *Queue) SendAll(ctx context.Context, messages []subscriber.Message) []error {
+// SendAll implements [queue.BatchSender].
+func (q *Queue) SendAll(ctx context.Context, messages []queue.Message) []error {
 	results := make([]error, len(messages))
 	writes := make([]store.Write, 0, len(messages))
 	var positions []int
@@ -69,7 +69,7 @@ func (q *Queue) SendAll(ctx context.Context, messages []subscriber.Message) []er
 	return results
 }
 
-// SendRaw implements [subscriber.RawSender].
+// SendRaw implements [queue.RawSender].
 func (q *Queue) SendRaw(ctx context.Context, content []byte) error {
 	_, err := q.Put(ctx, content)
 	return err
@@ -88,13 +88,13 @@ func (q *Queue) place(w store.Write) store.Write {
 	return w
 }
 
-func checkSize(m subscriber.Message) error {
+func checkSize(m queue.Message) error {
 	headers := 0
 	for name, value := range m.Headers {
 		headers += len(name) + len(value)
 	}
 	if max(headers, len(m.Body)) > maxBody {
-		return fmt.Errorf("the message is %w: the limit is %d bytes", subscriber.ErrTooLarge, maxBody)
+		return fmt.Errorf("the message is %w: the limit is %d bytes", queue.ErrTooLarge, maxBody)
 	}
 	return nil
 }
