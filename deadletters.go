@@ -7,13 +7,13 @@ import (
 	"iter"
 
 	"github.com/subscriber/subscriber/internal/deadletter"
-	"github.com/subscriber/subscriber/internal/queueclient"
-	"github.com/subscriber/subscriber/internal/storeio"
+	"github.com/subscriber/subscriber/internal/runner"
+	"github.com/subscriber/subscriber/internal/seq"
 	"github.com/subscriber/subscriber/store"
 )
 
 // ErrNotFound is returned when no dead letter or run has the ID.
-var ErrNotFound = errors.New("not found")
+var ErrNotFound = deadletter.ErrNotFound
 
 // A Reason says why something became a dead letter.
 type Reason = deadletter.Reason
@@ -32,101 +32,70 @@ const (
 // [Message], with its ID, Time, Reason, Cause, Handler, Queue, MessageID and Attempts.
 type DeadLetter = deadletter.Letter
 
-// sendAgain sends a message byte for byte where the queue allows it.
-func sendAgain(ctx context.Context, q Queue, m Message, raw []byte) error {
-	if sender, ok := q.(RawSender); ok && raw != nil {
-		return sender.SendRaw(ctx, raw)
-	}
-	return q.Send(ctx, m)
-}
-
 // DeadLetters reads and resolves the dead messages in a store. Dead runs are in package recipe.
 type DeadLetters struct {
 	Store store.Store
-	// Resend sends a message to Requests, and an undeliverable response to Responses.
+	// Resend sends a message to the queue that it came from, which is Requests
+	// or one of Others, and an undeliverable response to Responses.
 	Requests, Responses Queue
+	Others              []Queue
+	// Options are the subscriber's. A resend obeys their [WithCallRate], and logs as they say.
+	Options []Option
 }
 
 // All yields the dead letters, newest first: only those of a handler unless
 // that is "", and only those after one of an earlier page unless that is nil.
 func (d DeadLetters) All(ctx context.Context, handler string, before *DeadLetter) iter.Seq2[DeadLetter, error] {
-	return func(yield func(DeadLetter, error) bool) {
-		f := store.Filter{Kind: deadletter.Kind, State: deadletter.State, Name: handler, Limit: 100}
-		if before != nil {
-			f.Before = &store.Record{ID: deadletter.IDPrefix + before.ID, Changed: before.Time}
-		}
-		for r, err := range storeio.Walk(ctx, d.Store, f) {
-			var l DeadLetter
-			if err == nil {
-				l, err = deadletter.Decode(r)
-			}
-			if !yield(l, err) {
-				return
-			}
-		}
+	listing := deadletter.Listing{Handler: handler, Whole: func(deadletter.Summary) bool { return true }}
+	if before != nil {
+		listing.BeforeTime = before.Time
+		listing.BeforeID = before.ID
 	}
+	return seq.Map(deadletter.List(ctx, d.Store, listing), deadletter.Summary.Original)
 }
 
 // Count returns how many dead letters there are.
 func (d DeadLetters) Count(ctx context.Context) (int, error) {
-	return d.Store.Count(ctx, store.Filter{Kind: deadletter.Kind, State: deadletter.State})
+	return deadletter.Count(ctx, d.Store, "", 0)
 }
 
 // Get returns one dead letter, or [ErrNotFound].
 func (d DeadLetters) Get(ctx context.Context, id string) (DeadLetter, error) {
-	_, l, err := d.lookup(ctx, id)
-	return l, err
+	summary, err := deadletter.Get(ctx, d.Store, id)
+	return summary.Original(), err
 }
 
-// Resend sends a dead letter to its queue as a new message, and only then removes it.
+// Resend sends a dead letter to its queue as a new message, and only then
+// removes it. Of calls that overlap, in any processes, one sends it and the
+// others return [ErrNotFound]. It tries for as long as the queue asks for fewer
+// calls, and for 30 s while the queue fails.
 func (d DeadLetters) Resend(ctx context.Context, id string) error {
-	r, l, err := d.lookup(ctx, id)
-	if err != nil {
-		return err
-	}
-	q := d.Requests
-	if l.Reason == ReasonUndeliverable {
-		q = d.Responses
-	}
-	if q == nil || q.Info().Name != l.Queue {
-		return fmt.Errorf("dead letter %s belongs to queue %q, which is not configured here", id, l.Queue)
-	}
-	if _, raw := q.(RawSender); !raw && l.Reason == ReasonUndecodable {
-		return fmt.Errorf("dead letter %s was never decoded, and its queue cannot take raw bytes", id)
-	}
-	sendCtx, cancel := context.WithTimeout(ctx, queueclient.Timeout)
-	defer cancel()
-	if err := sendAgain(sendCtx, q, l.Message, l.Raw); err != nil {
-		return fmt.Errorf("resend %s: %w", id, err)
-	}
-	return d.remove(ctx, r)
+	return d.resolve(ctx, id, func(s deadletter.Summary, report func(error)) error {
+		queues := deadletter.NewQueues(runner.New(runner.Apply(d.Options).Settings).Client, d.Requests, d.Others, d.Responses)
+		to := queues.For(s.Letter, false)
+		if to == nil {
+			return deadletter.Foreign(s.Letter)
+		}
+		return deadletter.Resend(ctx, d.Store, to, []deadletter.Ref{s.Ref()}, report)
+	})
 }
 
-// Purge removes a dead letter for good.
+// Purge removes a dead letter for good. If it is being resent, Purge waits for the outcome.
 func (d DeadLetters) Purge(ctx context.Context, id string) error {
-	r, _, err := d.lookup(ctx, id)
+	return d.resolve(ctx, id, func(s deadletter.Summary, report func(error)) error {
+		return deadletter.Purge(ctx, d.Store, []deadletter.Ref{s.Ref()}, report)
+	})
+}
+
+func (d DeadLetters) resolve(ctx context.Context, id string, act func(s deadletter.Summary, report func(error)) error) error {
+	summary, err := deadletter.Get(ctx, d.Store, id)
 	if err != nil {
 		return err
 	}
-	return d.remove(ctx, r)
-}
-
-func (d DeadLetters) remove(ctx context.Context, r store.Record) error {
-	err := d.Store.Write(ctx, store.Write{Op: store.Delete, Record: r})[0]
-	if errors.Is(err, store.ErrConflict) {
-		return nil // it is gone
+	var result error
+	err = act(summary, func(err error) { result = err })
+	if errors.Is(result, ErrNotFound) {
+		result = fmt.Errorf("dead letter %q: %w", id, result)
 	}
-	return err
-}
-
-func (d DeadLetters) lookup(ctx context.Context, id string) (store.Record, DeadLetter, error) {
-	r, err := storeio.Lookup(ctx, d.Store, deadletter.IDPrefix+id)
-	if err == nil && r.Version == 0 {
-		err = fmt.Errorf("dead letter %q: %w", id, ErrNotFound)
-	}
-	if err != nil {
-		return r, DeadLetter{}, err
-	}
-	l, err := deadletter.Decode(r)
-	return r, l, err
+	return errors.Join(result, err)
 }

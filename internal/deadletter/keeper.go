@@ -53,11 +53,11 @@ func (k *Keeper) Keep(ctx context.Context, l Letter) (publish func() error, err 
 		l.Raw = nil
 	}
 	// A redelivery gets the same ID, and so is not kept twice.
-	l.ID = text.Digest(l.Queue, l.MessageID, string(l.Reason), string(l.Body), string(l.Raw))
+	l.ID = text.Digest(l.Queue, l.Place, l.MessageID, string(l.Reason), string(l.Body), string(l.Raw))
 	switch {
 	case k.discard:
 	case k.store != nil:
-		err = k.save(ctx, l)
+		err = k.save(ctx, &l)
 	default:
 		err = ErrNowhere
 	}
@@ -75,15 +75,31 @@ func (k *Keeper) Keep(ctx context.Context, l Letter) (publish func() error, err 
 	return publish, err
 }
 
-func (k *Keeper) save(ctx context.Context, l Letter) error {
-	write := store.Write{Record: Encode(l)}
+func (k *Keeper) save(ctx context.Context, l *Letter) error {
 	for try := 1; ; try++ {
-		err := k.store.Write(ctx, write)
-		if errors.Is(err, store.ErrConflict) {
-			return nil
-		}
+		err := k.create(ctx, l)
 		if health.Answered(err) || try == storeTries || !wake.Sleep(ctx, retry.Calls.Delay(try)) {
 			return err
+		}
+	}
+}
+
+// create stores a letter unless the store has it. A resent message can die again
+// before its resender has removed the first letter, and then gets another ID.
+func (k *Keeper) create(ctx context.Context, l *Letter) error {
+	for {
+		err := k.store.Write(ctx, encode(*l))
+		if !errors.Is(err, store.ErrConflict) {
+			return err
+		}
+		existing, err := k.store.Lookup(ctx, idPrefix+l.ID)
+		switch {
+		case err != nil:
+			return err
+		case existing.Holder != "":
+			l.ID = text.Digest(l.ID, existing.Holder)
+		case existing.Version != 0:
+			return nil
 		}
 	}
 }

@@ -21,12 +21,24 @@ func Map[A, B any](in iter.Seq2[A, error], convert func(A) B) iter.Seq2[B, error
 	}
 }
 
+// Where yields the values that match.
+func Where[T any](in iter.Seq2[T, error], matches func(T) bool) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		for value, err := range in {
+			if (err != nil || matches(value)) && !yield(value, err) {
+				return
+			}
+		}
+	}
+}
+
 // Take yields the first n values, or all if n is 0.
 func Take[T any](in iter.Seq2[T, error], n int) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		taken := 0
 		for value, err := range in {
-			if taken++; !yield(value, err) || taken == n {
+			taken++
+			if !yield(value, err) || taken == n {
 				return
 			}
 		}
@@ -60,7 +72,8 @@ func Merge[T any](compare func(a, b T) int, sources ...iter.Seq2[T, error]) iter
 		for len(open) > 0 {
 			slices.SortFunc(open, func(a, b source) int { return compare(b.head, a.head) })
 			first := open[len(open)-1]
-			if open = open[:len(open)-1]; !yield(first.head, nil) || !pull(first.next) {
+			open = open[:len(open)-1]
+			if !yield(first.head, nil) || !pull(first.next) {
 				return
 			}
 		}
