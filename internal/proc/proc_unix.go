@@ -47,3 +47,5 @@ func discardElsewhere(pipe *os.File) bool {
 	go func() { _ = reader.Wait() }()
 	return true
 }
+
+var shortageErrors = []syscall.Errno{syscall.EMFILE, syscall.ENFILE, syscall.EAGAIN, syscall.ENOMEM, syscall.ENOBUFS, syscall.ENOSPC}

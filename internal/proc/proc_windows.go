@@ -5,6 +5,8 @@ import (
 	"os/exec"
 	"strconv"
 	"syscall"
+
+	"golang.org/x/sys/windows"
 )
 
 // Inherited names the variables that programs need on this system, beyond the portable ones.
@@ -33,3 +35,8 @@ func readNow(*os.File, []byte) int { return 0 }
 func (p *Process) Unread() int { return 0 }
 
 func discardElsewhere(*os.File) bool { return false }
+
+var shortageErrors = []syscall.Errno{
+	windows.ERROR_TOO_MANY_OPEN_FILES, windows.ERROR_NOT_ENOUGH_MEMORY, windows.ERROR_OUTOFMEMORY,
+	windows.ERROR_NO_SYSTEM_RESOURCES, windows.ERROR_COMMITMENT_LIMIT, windows.ERROR_NOT_ENOUGH_QUOTA,
+}

@@ -1,0 +1,78 @@
+package proc
+
+import (
+	"runtime"
+	"time"
+
+	"github.com/subscriber/subscriber/internal/limits"
+)
+
+const (
+	// descriptorsEach covers a command's three pipes, its lifeline, its process handles and its spool.
+	descriptorsEach = 8
+	// tasksEach is the least room that a command gets for its own processes and threads.
+	tasksEach = 8
+	// ampleTasksEach is so much room that what commands really use is not worth measuring.
+	ampleTasksEach = 64
+
+	measureEvery = 100 * time.Millisecond
+	// lessonLasts is how long a command that could not fork keeps the number of commands down.
+	lessonLasts = 30 * time.Second
+)
+
+// A capacity estimates how many commands can run at once.
+type capacity struct {
+	measured      time.Time
+	byDescriptors int
+	byTasks       int
+	tasks         int // that commands may use, measured while none ran
+
+	ceiling      int // after a command could not fork
+	ceilingUntil time.Time
+}
+
+// limit returns the capacity, given how many commands run, and what sets it. One command always fits.
+func (c *capacity) limit(running int) (n int, resource string) {
+	now := time.Now()
+	if now.Sub(c.measured).Abs() >= measureEvery {
+		c.measure(running)
+		c.measured = now
+	}
+	byTasks := c.byTasks
+	if now.Before(c.ceilingUntil) {
+		byTasks = min(byTasks, c.ceiling)
+	}
+	if byTasks < c.byDescriptors {
+		return max(byTasks, 1), "the limit on processes (ulimit -u, TasksMax or pids.max)"
+	}
+	return max(c.byDescriptors, 1), "the limit on open files (ulimit -n or LimitNOFILE)"
+}
+
+func (c *capacity) measure(running int) {
+	c.byDescriptors = limits.CommandDescriptors() / descriptorsEach
+	if running > 0 && !c.tight(running) {
+		return
+	}
+	// The Go runtime ends the program when it cannot start a thread.
+	reserve := 16 + 2*runtime.GOMAXPROCS(0)
+	free := limits.FreeTasks() - reserve
+	if running == 0 || free > c.tasks {
+		c.tasks = free
+	}
+	each := tasksEach
+	if running > 0 {
+		each = max(each, 2*(c.tasks-free)/running) // twice, since some have yet to fork
+	}
+	c.byTasks = c.tasks / each
+}
+
+// tight reports whether so many commands could run out of processes.
+func (c *capacity) tight(running int) bool { return running*ampleTasksEach > c.tasks }
+
+// halve lowers the capacity for a while.
+func (c *capacity) halve(running int) {
+	if time.Now().After(c.ceilingUntil) || running/2 < c.ceiling {
+		c.ceiling = running / 2
+	}
+	c.ceilingUntil = time.Now().Add(lessonLasts)
+}
