@@ -5,10 +5,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"math"
 	"strconv"
 	"strings"
-	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -72,19 +70,6 @@ func HarmlessJSON(encoded string) string {
 }
 
 func steers(r rune) bool { return unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) }
-
-// Duration returns d in its largest unit.
-func Duration(d time.Duration) string {
-	for _, u := range [...]struct {
-		size time.Duration
-		name string
-	}{{24 * time.Hour, "d"}, {time.Hour, "h"}, {time.Minute, "min"}, {time.Second, "s"}} {
-		if d >= u.size {
-			return strconv.FormatFloat(math.Round(10*float64(d)/float64(u.size))/10, 'f', -1, 64) + " " + u.name
-		}
-	}
-	return fmt.Sprintf("%.1f ms", float64(d)/float64(time.Millisecond))
-}
 
 // Digest returns a short name that depends on every part.
 func Digest(parts ...string) string {
