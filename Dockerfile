@@ -5,7 +5,7 @@ RUN go mod download
 COPY . .
 ARG VERSION=devel
 RUN CGO_ENABLED=0 go build -trimpath -o /out/ \
-    -ldflags "-s -w -X github.com/subscriber/subscriber/cli.version=$VERSION" ./cmd/simplemq-subscriber
+    -ldflags "-s -w -X github.com/subscriber/subscriber/cli/slim.version=$VERSION" ./cmd/simplemq-subscriber
 
 # Handlers are commands, so the image has a shell and the usual tools.
 FROM debian:stable-slim

@@ -1,134 +1,33 @@
 package subscriber
 
 import (
-	"encoding/json"
 	"time"
 
+	"github.com/subscriber/subscriber/internal/config"
 	"github.com/subscriber/subscriber/internal/strict"
 )
 
 // Config is the content of a config file. Package cli evaluates the Jsonnet and
-// opens the back ends that it names; docs/configuration.md describes the keys.
+// opens the back ends that it names. Each field is a key of docs/configuration.md.
 type Config struct {
-	SimpleMQ struct {
-		APIURL string `json:"api_url"`
-	} `json:"simplemq"`
-	Request         QueueConfig      `json:"request"`
-	Response        QueueConfig      `json:"response"`
-	DeadLetter      DeadLetterConfig `json:"dead_letter"`
-	Store           StoreConfig      `json:"store"`
-	HTTP            HTTPConfig       `json:"http"`
+	Requests   []config.Queue    `json:"request" strict:"or-one"`
+	Request    config.Queue      `json:"-"` // the first of Requests, if there is one
+	Response   config.Queue      `json:"response"`
+	DeadLetter config.DeadLetter `json:"dead_letter"`
+	SimpleMQ   config.SimpleMQ   `json:"simplemq"`
+	Store      config.Store      `json:"store"`
+
+	HTTP            config.HTTP      `json:"http"`
+	Webhooks        []config.Webhook `json:"webhooks"`
 	ShutdownTimeout time.Duration    `json:"shutdown_timeout"`
 	Handlers        []HandlerConfig  `json:"handlers"`
 
-	Recipes   []RecipeConfig         `json:"recipes"`
-	Triggers  []StepConfig           `json:"triggers"`
-	Queues    map[string]LimitConfig `json:"queues"`
-	Workers   int                    `json:"workers"`
-	Scheduler QueueConfig            `json:"scheduler"`
-}
-
-// QueueConfig names a queue. Which fields apply depends on Type. The zero value is no queue.
-type QueueConfig struct {
-	Type            string        `json:"type"`
-	Queue           string        `json:"queue"`
-	Rate            Rate          `json:"rate"`
-	PollingInterval time.Duration `json:"polling_interval"`
-	APIKey          string        `json:"api_key"`
-	APIURL          string        `json:"api_url"`
-	URL             string        `json:"url"`
-	TLS             TLSConfig     `json:"tls"`
-	Project         string        `json:"project"`
-	Topic           string        `json:"topic"`
-	Subscription    string        `json:"subscription"`
-	Push            *PushConfig   `json:"push"`
-	Endpoint        string        `json:"endpoint"`
-}
-
-// TLSConfig names PEM files.
-type TLSConfig struct {
-	CAFile   string `json:"ca_file"`
-	CertFile string `json:"cert_file"`
-	KeyFile  string `json:"key_file"`
-}
-
-// PushConfig says whose OIDC token a push must carry.
-type PushConfig struct {
-	Audience       string `json:"audience"`
-	ServiceAccount string `json:"service_account"`
-}
-
-// DeadLetterConfig is a queue that also gets the dead letters, or the choice to keep none.
-type DeadLetterConfig struct {
-	QueueConfig
-	Discard bool `json:"discard"`
-}
-
-// StoreConfig names a store. Which fields apply depends on Type.
-type StoreConfig struct {
-	Type       string `json:"type"`
-	Path       string `json:"path"`
-	URL        string `json:"url"`
-	Project    string `json:"project"`
-	Database   string `json:"database"`
-	Collection string `json:"collection"`
-}
-
-// HTTPConfig is the daemon's HTTP server.
-type HTTPConfig struct {
-	Listen string `json:"listen"`
-	Token  string `json:"token"`
-}
-
-// CommandConfig is what handlers and steps have in common.
-type CommandConfig struct {
-	Command    []string          `json:"command"`
-	Timeout    time.Duration     `json:"timeout"`
-	Env        map[string]string `json:"env"`
-	InheritEnv []string          `json:"inherit_env"`
-	Dir        string            `json:"dir"`
-	Retry      *Retry            `json:"retry"`
-	ExitCodes  ExitCodes         `json:"exit_codes"`
-	Persistent bool              `json:"persistent"`
-}
-
-// HandlerConfig is a handler that runs a command.
-type HandlerConfig struct {
-	Name  string `json:"name"`
-	Match Match  `json:"match"`
-	CommandConfig
-	Blocking       bool `json:"blocking"`
-	MaxConcurrency int  `json:"max_concurrency"`
-	Rate           Rate `json:"rate"`
-	Response       bool `json:"response"`
-	ResponseIgnore *struct {
-		ExitCode *int `json:"exit_code"`
-	} `json:"response_ignore"`
-	LogMessage    string   `json:"log_message"`
-	LogBodyFields []string `json:"log_body_fields"`
-}
-
-// RecipeConfig is a recipe of commands.
-type RecipeConfig struct {
-	Name          string          `json:"name"`
-	Match         Match           `json:"match"`
-	Response      bool            `json:"response"`
-	Schema        json.RawMessage `json:"schema"`
-	Steps         []StepConfig    `json:"steps"`
-	Unrecoverable *StepConfig     `json:"unrecoverable"`
-}
-
-// StepConfig is a step or a trigger that runs a command.
-type StepConfig struct {
-	Name  string `json:"name"`
-	Queue string `json:"queue"`
-	CommandConfig
-}
-
-// LimitConfig limits a queue of steps.
-type LimitConfig struct {
-	Concurrency int  `json:"concurrency"`
-	Rate        Rate `json:"rate"`
+	Recipes   []config.Recipe         `json:"recipes"`
+	Triggers  []config.Task           `json:"triggers"`
+	Schedules []config.Schedule       `json:"schedules"`
+	Queues    map[string]config.Limit `json:"queues"`
+	Workers   int                     `json:"workers"`
+	Scheduler config.Queue            `json:"scheduler"`
 }
 
 // ParseConfig decodes JSON, and checks its keys, handlers and recipes. The
@@ -137,30 +36,46 @@ type LimitConfig struct {
 func ParseConfig(data []byte) (*Config, error) {
 	var c Config
 	var faults strict.Faults
-	faults.Decode(data, &c)
-	c.check(&faults)
+	faults.Decode(data, &c, config.Hints)
+	if len(c.Requests) > 0 {
+		c.Request = c.Requests[0]
+	}
+	c.Work().Check(&faults)
 	return &c, faults.Err()
 }
 
-// Exec returns the handler that runs the command.
-func (c CommandConfig) Exec() *Exec {
-	return &Exec{Command: c.Command, Dir: c.Dir, Env: c.Env, InheritEnv: c.InheritEnv, ExitCodes: c.ExitCodes, Persistent: c.Persistent}
-}
-
-// Exec returns the handler that runs the command.
-func (h HandlerConfig) Exec() *Exec { return h.command().Exec() }
-
-// command returns the command with response_ignore among its exit codes.
-func (h HandlerConfig) command() CommandConfig {
-	if h.ResponseIgnore != nil {
-		h.ExitCodes.NoResponse = h.ResponseIgnore.ExitCode
+// Work returns everything that the config runs, without its back ends.
+func (c *Config) Work() config.Work {
+	w := config.Work{Recipes: c.Recipes, Triggers: c.Triggers, Schedules: c.Schedules, Queues: c.Queues, Workers: c.Workers}
+	for _, h := range c.Handlers {
+		w.Handlers = append(w.Handlers, config.Handler(h))
 	}
-	return h.CommandConfig
+	return w
 }
+
+// HandlerConfig is one of a config's handlers.
+type HandlerConfig config.Handler
 
 // Register adds the handler to s.
 func (h HandlerConfig) Register(s *Subscriber) {
-	opts := []HandlerOption{MaxConcurrency(h.MaxConcurrency), Timeout(h.Timeout), RateLimit(h.Rate), LogMessage(h.LogMessage, h.LogBodyFields...)}
+	s.Handle(h.Name, h.Matcher(), h.Handler(), h.Options()...)
+}
+
+// Matcher returns what selects the handler's messages.
+func (h HandlerConfig) Matcher() Matcher { return Match(h.Match) }
+
+// Handler returns what runs the command.
+func (h HandlerConfig) Handler() Handler {
+	codes := ExitCodes{Reject: h.ExitCodes.Reject, Retry: h.ExitCodes.Retry, Unrecoverable: h.ExitCodes.Unrecoverable}
+	if h.ResponseIgnore != nil {
+		codes.NoResponse = h.ResponseIgnore.ExitCode
+	}
+	return &Exec{Command: h.Command, Dir: h.Dir, Env: h.Env, InheritEnv: h.InheritEnv, ExitCodes: codes, Persistent: h.Persistent}
+}
+
+// Options returns the handler's other settings.
+func (h HandlerConfig) Options() []HandlerOption {
+	opts := []HandlerOption{MaxConcurrency(h.MaxConcurrency), Timeout(h.Timeout), RateLimit(Rate(h.Rate)), LogMessage(h.LogMessage, h.LogBodyFields...)}
 	if h.Blocking {
 		opts = append(opts, Blocking())
 	}
@@ -168,7 +83,7 @@ func (h HandlerConfig) Register(s *Subscriber) {
 		opts = append(opts, Respond())
 	}
 	if h.Retry != nil {
-		opts = append(opts, Retries(*h.Retry))
+		opts = append(opts, Retries(Retry(*h.Retry)))
 	}
-	s.Handle(h.Name, h.Match, h.Exec(), opts...)
+	return opts
 }

@@ -14,7 +14,7 @@ func TestParseConfigTakesNullsAndEmptyValuesAsDefaults(t *testing.T) {
 		{"Name": "a", "match": {}, "command": ["cat"], "timeout": null, "max_concurrency": 0, "response_ignore": null},
 		{"name": "a", "match": {"k": "v"}, "command": ["cat"], "timeout": "1m30s", "rate": "5/10s"}]}`))
 	expect.NoError(t, err)
-	expect.Equal(t, "rates", []subscriber.Rate{c.Request.Rate, c.Handlers[1].Rate}, []subscriber.Rate{0.5, 0.5})
+	expect.Equal(t, "rates", []float64{float64(c.Request.Rate), float64(c.Handlers[1].Rate)}, []float64{0.5, 0.5})
 	expect.Equal(t, "durations", []time.Duration{c.Request.PollingInterval, c.Handlers[0].Timeout, c.Handlers[1].Timeout}, []time.Duration{0, 0, 90 * time.Second})
 }
 

@@ -35,7 +35,7 @@ for target; do
 	folder=${name}_${version}_${os}_$arch
 	mkdir "$work/$folder"
 	CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build -trimpath -o "$work/$folder/" \
-		-ldflags "-s -w -X github.com/subscriber/subscriber/cli.version=$version" ./cmd/$name
+		-ldflags "-s -w -X github.com/subscriber/subscriber/cli/slim.version=$version" ./cmd/$name
 	cp -R README.md LICENSE docs "$work/$folder/"
 	tar -czf "dist/$folder.tar.gz" -C "$work" "$folder"
 	echo "dist/$folder.tar.gz"

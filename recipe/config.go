@@ -4,18 +4,19 @@ import (
 	"cmp"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/config"
 )
 
 // Configure declares a config's queues and adds its recipes and triggers. Since
 // each of their steps is a process, Workers is then 64 unless it is set.
 func (e *Engine) Configure(c *subscriber.Config) {
 	for name, limit := range c.Queues {
-		e.Queue(name, Limit(limit))
+		e.Queue(name, Limit{Concurrency: limit.Concurrency, Rate: subscriber.Rate(limit.Rate)})
 	}
 	for _, rc := range c.Recipes {
 		steps := make([]*StepSpec, len(rc.Steps))
 		for i, sc := range rc.Steps {
-			steps[i] = commandOf(sc)
+			steps[i] = commandOf(sc.Task)
 		}
 		r := New(rc.Name, steps...)
 		if rc.Schema != nil {
@@ -36,10 +37,10 @@ func (e *Engine) Configure(c *subscriber.Config) {
 	}
 }
 
-func commandOf(c subscriber.StepConfig) *StepSpec {
-	s := Command(c.Name, c.Exec()).On(c.Queue).Timeout(c.Timeout)
+func commandOf(c config.Task) *StepSpec {
+	s := Command(c.Name, subscriber.HandlerConfig{Action: c.Action}.Handler()).On(c.Queue).Timeout(c.Timeout)
 	if c.Retry != nil {
-		s.Retry(*c.Retry)
+		s.Retry(subscriber.Retry(*c.Retry))
 	}
 	return s
 }

@@ -3,14 +3,17 @@ package strict
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
 // Faults is an error with a line for each fault.
 type Faults struct {
-	lines []string
+	lines []line
 	paths map[string]bool
 }
+
+type line struct{ path, text string }
 
 // Add notes a fault, unless one at or above its path has already caused it.
 func (f *Faults) Add(path, format string, args ...any) {
@@ -26,7 +29,7 @@ func (f *Faults) Add(path, format string, args ...any) {
 		f.paths = map[string]bool{}
 	}
 	f.paths[path] = true
-	f.lines = append(f.lines, strings.TrimPrefix(path+": "+fmt.Sprintf(format, args...), ": "))
+	f.lines = append(f.lines, line{path, fmt.Sprintf(format, args...)})
 }
 
 // Has reports whether there is a fault at exactly this path.
@@ -46,7 +49,21 @@ func (f *Faults) Require(path string, present bool) {
 	}
 }
 
-func (f *Faults) Error() string { return strings.Join(f.lines, "\n") }
+// Forget drops the faults at or below these paths, which have no indexes.
+func (f *Faults) Forget(paths ...string) {
+	f.lines = slices.DeleteFunc(f.lines, func(l line) bool {
+		at := indexes.ReplaceAllString(l.path, "") + "."
+		return slices.ContainsFunc(paths, func(path string) bool { return strings.HasPrefix(at, path+".") })
+	})
+}
+
+func (f *Faults) Error() string {
+	texts := make([]string, len(f.lines))
+	for i, l := range f.lines {
+		texts[i] = strings.TrimPrefix(l.path+": "+l.text, ": ")
+	}
+	return strings.Join(texts, "\n")
+}
 
 // Err returns nil if there are no faults.
 func (f *Faults) Err() error {

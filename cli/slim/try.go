@@ -1,4 +1,4 @@
-package cli
+package slim
 
 import (
 	"cmp"
@@ -19,7 +19,7 @@ func (in *invocation) try(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := in.load(ctx, nil, "simplemq", "request", "response", "dead_letter", "store", "http", "scheduler"); err != nil {
+	if err := in.load(ctx, nil, "simplemq", "request", "response", "dead_letter", "store", "http", "webhooks", "scheduler"); err != nil {
 		return err
 	}
 	body, err := in.readBody(ctx, 0)
@@ -27,29 +27,31 @@ func (in *invocation) try(ctx context.Context) error {
 		return err
 	}
 	memory := new(store.Memory)
-	in.Options = append(slices.Clip(in.Options), subscriber.WithStore(memory), subscriber.WithResponseQueue(storequeue.InMemory(memory, "responses")))
-	engine := in.newEngine(memory, in.options()...)
+	in.app.Options = append(slices.Clip(in.app.Options), subscriber.WithStore(memory), subscriber.WithResponseQueue(storequeue.InMemory(memory, "responses")))
+	engine := in.newEngine(in.config, memory, in.options(in.config)...)
 	defer context.AfterFunc(in.aborting, engine.Abort)()
 	m := subscriber.Message{Headers: headers, Body: body}
-	if in.recipe != "" {
-		return in.tryRecipe(ctx, engine, in.recipe, m)
+	if in.flags.recipe != "" {
+		return in.tryRecipe(ctx, engine, in.flags.recipe, m)
 	}
 
 	// Only the handler that takes the message needs its command to exist.
 	var chosen *subscriber.HandlerConfig
-	in.eachRoute(func(h subscriber.HandlerConfig) {
-		if chosen == nil && in.recipe == "" && h.Match.Matches(m) {
-			chosen = &h
+	for _, t := range in.config.Work().Takers() {
+		if !(subscriber.HandlerConfig{Route: t.Route}).Matcher().Matches(m) {
+			continue
 		}
-	}, func(r subscriber.RecipeConfig) {
-		if chosen == nil && in.recipe == "" && r.Match.Matches(m) {
-			in.recipe = r.Name
+		if t.Handler != nil {
+			chosen = (*subscriber.HandlerConfig)(t.Handler)
+		} else {
+			in.flags.recipe = t.Name
 		}
-	})
+		break
+	}
 	result, err := in.tryHandlers(ctx, memory, engine, chosen, m)
 	switch {
-	case errors.Is(err, errUnmatched) && in.recipe != "":
-		return in.tryRecipe(ctx, engine, in.recipe, m)
+	case errors.Is(err, errUnmatched) && in.flags.recipe != "":
+		return in.tryRecipe(ctx, engine, in.flags.recipe, m)
 	case errors.Is(err, subscriber.ErrNoResponse):
 		for run, err := range engine.List(ctx, recipe.Filter{}) { // which a Go program's Subscribe has started
 			if err != nil {
@@ -75,17 +77,17 @@ func (in *invocation) tryHandlers(ctx context.Context, memory *store.Memory, eng
 	capture := func(next subscriber.Handler) subscriber.Handler {
 		return subscriber.HandlerFunc(func(ctx context.Context, req *subscriber.Request) (subscriber.Message, error) {
 			defer stop()
-			req.NoReply, req.Log = false, in.masker.Logger(in.log)
+			req.NoReply, req.Log = false, in.maskedLog()
 			result, failure = next.Handle(ctx, req)
 			return subscriber.Message{}, subscriber.ErrNoResponse
 		})
 	}
 	requests := storequeue.InMemory(memory, "try")
 	defer requests.Close()
-	quiet := slog.New(slog.NewTextHandler(in.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
-	s := subscriber.New(requests, append([]subscriber.Option{subscriber.WithMiddleware(capture)}, in.options(subscriber.WithLogger(quiet))...)...)
-	if in.Handlers != nil {
-		in.Handlers(s, engine)
+	quiet := slog.New(slog.NewTextHandler(in.app.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	s := subscriber.New(requests, append([]subscriber.Option{subscriber.WithMiddleware(capture)}, in.options(in.config, subscriber.WithLogger(quiet))...)...)
+	if in.app.Handlers != nil {
+		in.app.Handlers(s, engine)
 	}
 	if chosen != nil {
 		chosen.Register(s)

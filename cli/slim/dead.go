@@ -1,4 +1,4 @@
-package cli
+package slim
 
 import (
 	"context"
@@ -13,9 +13,9 @@ import (
 	"github.com/subscriber/subscriber/recipe"
 )
 
-// openState opens what the commands on dead letters and runs need.
-func (in *invocation) openState(ctx context.Context, omit ...string) (*backEnds, *recipe.Engine, error) {
-	if err := in.load(ctx, nil, slices.Concat(omit, []string{"dead_letter", "http"})...); err != nil {
+// openState opens what the commands on dead letters and runs need. The store may be missing.
+func (in *invocation) openState(ctx context.Context, omit ...[]string) (*backEnds, *recipe.Engine, error) {
+	if err := in.load(ctx, nil, slices.Concat(serving, slices.Concat(omit...))...); err != nil {
 		return nil, nil, err
 	}
 	if in.config.Store.Type == "memory" {
@@ -25,15 +25,27 @@ func (in *invocation) openState(ctx context.Context, omit ...string) (*backEnds,
 	if err != nil {
 		return nil, nil, err
 	}
-	return b, in.engineOn(b, in.options()), b.storeErr
+	return b, in.engineOn(in.config, b, in.options(in.config)), b.storeErr
 }
 
-func (in *invocation) openDead(ctx context.Context, omit ...string) (deadlist.List, deadlist.Filter, error) {
-	f := deadlist.Filter{Handler: in.handler, Reason: subscriber.Reason(in.reason), Cause: in.cause}
-	if f.Reason != "" && !slices.Contains(deadlist.Reasons, f.Reason) {
-		return deadlist.List{}, f, usagef("--reason must be one of %v", deadlist.Reasons)
-	}
+// openExisting is openState for a store that must be there.
+func (in *invocation) openExisting(ctx context.Context, omit ...[]string) (*backEnds, *recipe.Engine, error) {
 	b, engine, err := in.openState(ctx, omit...)
+	if err != nil {
+		return nil, nil, err
+	}
+	return b, engine, b.requireStore(ctx)
+}
+
+// What the commands that only read the store omit, and those that change runs.
+var (
+	forReading = slices.Concat(allWork, credentials, []string{"response", "scheduler"})
+	forRuns    = slices.Concat(actions, credentials, []string{"handlers", "response"})
+)
+
+func (in *invocation) openDead(ctx context.Context, omit ...[]string) (deadlist.List, deadlist.Filter, error) {
+	f := deadlist.Filter{Handler: in.flags.handler, Reason: subscriber.Reason(in.flags.reason), Cause: in.flags.cause}
+	b, engine, err := in.openExisting(ctx, omit...)
 	if err != nil {
 		return deadlist.List{}, f, err
 	}
@@ -41,7 +53,7 @@ func (in *invocation) openDead(ctx context.Context, omit ...string) (deadlist.Li
 }
 
 func (in *invocation) deadList(ctx context.Context) error {
-	list, filter, err := in.openDead(ctx, onlyStore...)
+	list, filter, err := in.openDead(ctx, forReading)
 	if err != nil {
 		return err
 	}
@@ -51,7 +63,7 @@ func (in *invocation) deadList(ctx context.Context) error {
 }
 
 func (in *invocation) deadShow(ctx context.Context) error {
-	list, _, err := in.openDead(ctx, onlyStore...)
+	list, _, err := in.openDead(ctx, forReading)
 	if err != nil {
 		return err
 	}
@@ -59,10 +71,10 @@ func (in *invocation) deadShow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if in.json {
+	if in.flags.json {
 		return in.printJSON(e)
 	}
-	t := newTable(in.Stdout)
+	t := newTable(in.app.Stdout)
 	for _, f := range [][2]string{
 		{"ID", e.ID}, {"Kind", e.Kind}, {"Time", stamp(e.Time)}, {"Handler", e.Handler}, {"Step", e.Step}, {"Queue", e.Queue},
 		{"Message ID", e.MessageID}, {"Attempts", strconv.Itoa(e.Attempts)}, {"Reason", string(e.Reason)}, {"Cause", e.Cause},
@@ -70,7 +82,7 @@ func (in *invocation) deadShow(ctx context.Context) error {
 		t.field(f[0], f[1])
 	}
 	for _, name := range slices.Sorted(maps.Keys(e.Headers)) {
-		t.row("Header", name+"="+in.masker.Named(name, e.Headers[name]))
+		t.row("Header", name+"="+in.masker().Named(name, e.Headers[name]))
 	}
 	t.field("Encoding", e.Encoding)
 	t.field("Body", *e.Body)
@@ -78,15 +90,15 @@ func (in *invocation) deadShow(ctx context.Context) error {
 }
 
 func (in *invocation) deadResend(ctx context.Context) error {
-	return in.resolve(ctx, deadlist.Resend, "resent", work...)
+	return in.resolve(ctx, deadlist.Resend, "resent", actions, []string{"handlers"})
 }
 
 func (in *invocation) deadPurge(ctx context.Context) error {
-	return in.resolve(ctx, deadlist.Purge, "purged", noKeys...)
+	return in.resolve(ctx, deadlist.Purge, "purged", actions, credentials, []string{"handlers"})
 }
 
-func (in *invocation) resolve(ctx context.Context, action deadlist.Action, done string, omit ...string) error {
-	if filtered := in.all || in.handler+in.reason+in.cause != ""; filtered == (len(in.args) > 0) {
+func (in *invocation) resolve(ctx context.Context, action deadlist.Action, done string, omit ...[]string) error {
+	if filtered := in.flags.all || in.flags.handler+in.flags.reason+in.flags.cause != ""; filtered == (len(in.args) > 0) {
 		return usagef("give either IDs, or --all, --handler, --reason or --cause")
 	}
 	list, filter, err := in.openDead(ctx, omit...)
@@ -97,7 +109,7 @@ func (in *invocation) resolve(ctx context.Context, action deadlist.Action, done 
 		return in.eachID(done, func(id string) error { return list.Do(ctx, action, id) })
 	}
 	n, err := list.DoAll(ctx, action, filter)
-	_, printErr := fmt.Fprintln(in.Stdout, done, n)
+	_, printErr := fmt.Fprintln(in.app.Stdout, done, n)
 	return errors.Join(err, printErr)
 }
 
@@ -106,7 +118,7 @@ func (in *invocation) eachID(done string, do func(id string) error) (errs error)
 	for _, id := range in.args {
 		err := do(id)
 		if err == nil {
-			_, err = fmt.Fprintln(in.Stdout, done, id)
+			_, err = fmt.Fprintln(in.app.Stdout, done, id)
 		}
 		errs = errors.Join(errs, err)
 	}

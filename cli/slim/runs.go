@@ -1,4 +1,4 @@
-package cli
+package slim
 
 import (
 	"cmp"
@@ -14,10 +14,11 @@ import (
 	"github.com/subscriber/subscriber/internal/text"
 	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/recipe"
+	"github.com/subscriber/subscriber/store"
 )
 
 func (in *invocation) start(ctx context.Context) error {
-	_, engine, err := in.openState(ctx, append(slices.Clone(queueKeys), "handlers")...)
+	b, engine, err := in.openState(ctx, forRuns)
 	if err != nil {
 		return err
 	}
@@ -25,23 +26,33 @@ func (in *invocation) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	id, err := engine.Start(ctx, in.args[0], input, recipe.WithID(in.id), recipe.WithCorrelationID(in.correlationID), recipe.After(in.delay))
+	opts := []recipe.StartOption{recipe.WithID(in.flags.id), recipe.WithCorrelationID(in.flags.correlationID), recipe.After(in.flags.delay)}
+	if b.lacksFile() { // a start that is refused must leave no empty store behind
+		if _, err := in.newEngine(in.config, new(store.Memory)).Start(ctx, in.args[0], input, opts...); err != nil {
+			return err
+		}
+	}
+	if err := in.createStore(ctx, b); err != nil {
+		return err
+	}
+	id, err := engine.Start(ctx, in.args[0], input, opts...)
 	if err != nil {
 		return err
 	}
-	if !in.wait {
-		_, err = fmt.Fprintln(in.Stdout, id)
+	if !in.flags.wait {
+		_, err = fmt.Fprintln(in.app.Stdout, id)
 		return err
 	}
 	in.notef("started run %s", id)
-	if in.timeout > 0 {
+	if in.flags.timeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, in.timeout)
+		ctx, cancel = context.WithTimeout(ctx, in.flags.timeout)
 		defer cancel()
 	}
 	stop := in.showRun(ctx, engine, id)
 	status, err := engine.Wait(ctx, id)
-	if stop(); status.ID == "" && ctx.Err() != nil {
+	stop()
+	if status.ID == "" && ctx.Err() != nil {
 		return fmt.Errorf("stopped waiting, but run %s goes on: %w", id, err)
 	}
 	return in.printEnd(status, err)
@@ -102,22 +113,19 @@ func children(c *recipe.Children) string {
 }
 
 func (in *invocation) runsList(ctx context.Context) error {
-	state := recipe.State(in.state)
-	if state != "" && !slices.Contains(recipe.States(), state) {
-		return usagef("--state must be one of %v", recipe.States())
-	}
-	_, engine, err := in.openState(ctx, onlyStore...)
+	state := recipe.State(in.flags.state)
+	_, engine, err := in.openExisting(ctx, forReading)
 	if err != nil {
 		return err
 	}
-	runs := engine.List(ctx, recipe.Filter{Recipe: in.recipe, State: state})
+	runs := engine.List(ctx, recipe.Filter{Recipe: in.flags.recipe, State: state})
 	return printList(in, runs, []string{"ID", "RECIPE", "STATE", "STEP", "STARTED", "CAUSE"}, func(s recipe.Status) []string {
 		return []string{s.ID, s.Recipe, string(s.State), s.Step, stamp(s.Created), brief(s.Cause)}
 	})
 }
 
 func (in *invocation) runsShow(ctx context.Context) error {
-	_, engine, err := in.openState(ctx, onlyStore...)
+	_, engine, err := in.openExisting(ctx, forReading)
 	if err != nil {
 		return err
 	}
@@ -137,14 +145,14 @@ func (in *invocation) runsShow(ctx context.Context) error {
 			}
 		}
 	}
-	if in.json {
+	if in.flags.json {
 		return in.printJSON(struct {
 			recipe.Status
 			Dead []recipe.Status `json:"dead_children,omitempty"`
 		}{s, dead})
 	}
 
-	t := newTable(in.Stdout)
+	t := newTable(in.app.Stdout)
 	for _, f := range [][2]string{
 		{"ID", s.ID}, {"Recipe", s.Recipe}, {"State", string(s.State)}, {"Correlation", s.CorrelationID}, {"Parent", s.Parent},
 		{"Started", stamp(s.Created)}, {"Changed", stamp(s.Updated)}, {"Cause", s.Cause}, {"Message", string(s.Message)},
@@ -172,7 +180,7 @@ func (in *invocation) runsShow(ctx context.Context) error {
 }
 
 func (in *invocation) runsCancel(ctx context.Context) error {
-	_, engine, err := in.openState(ctx, noKeys...)
+	_, engine, err := in.openExisting(ctx, forRuns)
 	if err != nil {
 		return err
 	}

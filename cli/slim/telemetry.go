@@ -1,8 +1,9 @@
-package cli
+package slim
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -12,19 +13,17 @@ import (
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/exporters/otlp/otlpmetric/otlpmetricgrpc"
-	"go.opentelemetry.io/otel/exporters/otlp/otlpmetric/otlpmetrichttp"
-	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
-	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/cli/internal/backend"
 	"github.com/subscriber/subscriber/ops"
 )
 
 type telemetry struct {
+	linked    backend.Set
 	options   []subscriber.Option
 	metrics   http.Handler // nil unless they are served
 	shutdowns []func(context.Context) error
@@ -52,15 +51,18 @@ func (in *invocation) startTelemetry(ctx context.Context, served bool) (*telemet
 		return nil, err
 	}
 	metrics, err := otlpProtocol("METRICS")
-	t := new(telemetry)
+	t := &telemetry{linked: in.linked}
 	if err != nil || traces == "" && metrics == "" && !served {
 		return t, err
 	}
+	if traces+metrics != "" && in.linked.TraceExporter == nil {
+		return nil, errors.New("an OTLP endpoint is set, but this program is built without its exporters; pass withotlp.BackEnd() to its Main, or set OTEL_SDK_DISABLED=true")
+	}
 	in.closers = append(in.closers, t)
-	log := in.masker.Logger(in.log)
+	log := in.maskedLog()
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { log.Warn("telemetry failed", "error", err) }))
 	service, err := resource.New(ctx, resource.WithTelemetrySDK(),
-		resource.WithAttributes(attribute.String("service.name", in.Name), attribute.String("service.version", buildVersion())), resource.WithFromEnv())
+		resource.WithAttributes(attribute.String("service.name", in.app.Name), attribute.String("service.version", buildVersion())), resource.WithFromEnv())
 	if err != nil {
 		otel.Handle(err) // the rest of the resource is still good
 	}
@@ -72,45 +74,37 @@ func (in *invocation) startTelemetry(ctx context.Context, served bool) (*telemet
 	return t, t.startMetrics(ctx, metrics, served, service)
 }
 
-func (t *telemetry) startTraces(ctx context.Context, protocol string, service *resource.Resource) (err error) {
-	var exporter sdktrace.SpanExporter
-	if protocol == "grpc" {
-		exporter, err = otlptracegrpc.New(ctx)
-	} else {
-		exporter, err = otlptracehttp.New(ctx)
-	}
+func (t *telemetry) startTraces(ctx context.Context, protocol string, service *resource.Resource) error {
+	exporter, err := t.linked.TraceExporter(ctx, protocol == "grpc")
 	if err != nil {
 		return err
 	}
 	provider := sdktrace.NewTracerProvider(sdktrace.WithResource(service), sdktrace.WithBatcher(exporter))
-	t.options, t.shutdowns = append(t.options, subscriber.WithTracerProvider(provider)), append(t.shutdowns, provider.Shutdown)
+	t.options = append(t.options, subscriber.WithTracerProvider(provider))
+	t.shutdowns = append(t.shutdowns, provider.Shutdown)
 	return nil
 }
 
-func (t *telemetry) startMetrics(ctx context.Context, protocol string, served bool, service *resource.Resource) (err error) {
+func (t *telemetry) startMetrics(ctx context.Context, protocol string, served bool, service *resource.Resource) error {
 	opts := []sdkmetric.Option{sdkmetric.WithResource(service)}
-	var exporter sdkmetric.Exporter
-	switch protocol {
-	case "grpc":
-		exporter, err = otlpmetricgrpc.New(ctx)
-	case "http/protobuf":
-		exporter, err = otlpmetrichttp.New(ctx)
-	}
-	if err != nil {
-		return err
-	}
-	if exporter != nil {
+	if protocol != "" {
+		exporter, err := t.linked.MetricExporter(ctx, protocol == "grpc")
+		if err != nil {
+			return err
+		}
 		opts = append(opts, sdkmetric.WithReader(sdkmetric.NewPeriodicReader(exporter)))
 	}
 	if served {
-		var reader sdkmetric.Reader
-		if reader, t.metrics, err = ops.NewMetrics(); err != nil {
+		reader, handler, err := ops.NewMetrics()
+		if err != nil {
 			return err
 		}
+		t.metrics = handler
 		opts = append(opts, sdkmetric.WithReader(reader))
 	}
 	provider := sdkmetric.NewMeterProvider(opts...)
-	t.options, t.shutdowns = append(t.options, subscriber.WithMeterProvider(provider)), append(t.shutdowns, provider.Shutdown)
+	t.options = append(t.options, subscriber.WithMeterProvider(provider))
+	t.shutdowns = append(t.shutdowns, provider.Shutdown)
 	return nil
 }
 

@@ -1,4 +1,4 @@
-package cli
+package slim
 
 import (
 	"bytes"
@@ -13,15 +13,15 @@ import (
 )
 
 func (in *invocation) render(ctx context.Context) error {
-	if in.configPath == "" {
-		return in.load(ctx, nil)
+	if in.flags.configPath == "" {
+		return errNoConfig
 	}
-	result, err := jsonnet.Evaluate(ctx, in.configPath)
+	result, err := jsonnet.Evaluate(ctx, in.flags.configPath)
 	if err != nil {
 		return err
 	}
 	document := decodeJSON(result.JSON)
-	if masker := mask.New(secretsOf(result)...); !in.showSecrets {
+	if masker := mask.New(secretsOf(result)...); !in.flags.showSecrets {
 		document = mapStrings(document, "", func(name, value string) string {
 			if value != "" && slices.Contains(result.Secrets, value) {
 				return mask.Hidden
@@ -68,7 +68,8 @@ func mapStrings(value any, name string, replace func(name, value string) string)
 		flag := ""
 		for i, item := range v {
 			v[i] = mapStrings(item, flag, replace)
-			if flag, _ = item.(string); !strings.HasPrefix(flag, "-") || strings.Contains(flag, "=") {
+			flag, _ = item.(string)
+			if !strings.HasPrefix(flag, "-") || strings.Contains(flag, "=") {
 				flag = ""
 			}
 		}

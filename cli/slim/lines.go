@@ -1,4 +1,4 @@
-package cli
+package slim
 
 import (
 	"bufio"
@@ -40,7 +40,8 @@ func (r *lineReader) read(ctx context.Context, source io.Reader) {
 		if len(line) == 0 {
 			continue
 		}
-		if r.err = r.budget.Acquire(ctx, int64(len(line))); r.err != nil {
+		r.err = r.budget.Acquire(ctx, int64(len(line)))
+		if r.err != nil {
 			return
 		}
 		select {
@@ -48,7 +49,8 @@ func (r *lineReader) read(ctx context.Context, source io.Reader) {
 		case <-ctx.Done():
 		}
 	}
-	if r.err = cmp.Or(ctx.Err(), scanner.Err()); errors.Is(r.err, bufio.ErrTooLong) {
+	r.err = cmp.Or(ctx.Err(), scanner.Err())
+	if errors.Is(r.err, bufio.ErrTooLong) {
 		r.err = fmt.Errorf("line %d is %w, so it and the rest were not sent", number, subscriber.ErrTooLarge)
 	}
 }
@@ -57,7 +59,8 @@ func (r *lineReader) read(ctx context.Context, source io.Reader) {
 func (r *lineReader) next() (batch []numberedLine) {
 	for line := range r.lines {
 		r.budget.Release(int64(len(line.text)))
-		if batch = append(batch, line); len(r.lines) == 0 || len(batch) == cap(r.lines) || len(batch)*len(line.text) > maxInput {
+		batch = append(batch, line)
+		if len(r.lines) == 0 || len(batch) == cap(r.lines) || len(batch)*len(line.text) > maxInput {
 			break
 		}
 	}
@@ -74,7 +77,8 @@ func (in *invocation) sendLines(ctx context.Context, client *subscriber.Client, 
 		go r.read(ctx, strings.NewReader(in.args[0]))
 	}
 
-	progress, sent, refused := in.newProgress(), 0, 0
+	var sent, refused int
+	progress := in.newProgress()
 	defer progress.clear()
 	for batch := r.next(); batch != nil; batch = r.next() {
 		messages := make([]subscriber.Message, len(batch))
@@ -92,7 +96,8 @@ func (in *invocation) sendLines(ctx context.Context, client *subscriber.Client, 
 				progress.clear()
 				in.notef("line %d: %v", batch[i].number, err)
 			default:
-				outage, unsent = cmp.Or(outage, err), append(unsent, batch[i].number)
+				outage = cmp.Or(outage, err)
+				unsent = append(unsent, batch[i].number)
 			}
 		}
 		if outage != nil {
@@ -101,7 +106,8 @@ func (in *invocation) sendLines(ctx context.Context, client *subscriber.Client, 
 		progress.show("sent %d messages", sent)
 	}
 	progress.clear()
-	if in.notef("sent %d messages", sent); refused > 0 {
+	in.notef("sent %d messages", sent)
+	if refused > 0 {
 		return errors.Join(r.err, fmt.Errorf("the queue refused %d of the lines", refused))
 	}
 	return r.err
@@ -114,9 +120,11 @@ func ranges(numbers []int) string {
 		if i+1 < len(numbers) && numbers[i+1] == numbers[i]+1 {
 			continue
 		}
-		if parts = append(parts, fmt.Sprint(numbers[start])); i > start {
-			parts[len(parts)-1] += fmt.Sprint("-", numbers[i])
+		part := fmt.Sprint(numbers[start])
+		if i > start {
+			part += fmt.Sprint("-", numbers[i])
 		}
+		parts = append(parts, part)
 		start = i + 1
 	}
 	return strings.Join(parts, ", ")

@@ -1,4 +1,4 @@
-package cli
+package slim
 
 import "context"
 
@@ -8,6 +8,7 @@ type command struct {
 	summary        string
 	flags          []string
 	examples       []string
+	longLived      bool // it outlives its terminal and the reader of its log
 	run            func(*invocation, context.Context) error
 }
 
@@ -15,7 +16,7 @@ var deadFilterFlags = []string{"handler", "reason", "cause"}
 
 var commands = []command{
 	{
-		name: "run", run: (*invocation).daemon,
+		name: "run", run: (*invocation).daemon, longLived: true,
 		summary:  "Handle messages and work on recipes until stopped (the default)",
 		examples: []string{"run -c config.jsonnet", "run -c config.jsonnet --log-format json --log-level debug"},
 	},
@@ -40,7 +41,7 @@ var commands = []command{
 		examples: []string{"send -c config.jsonnet -H job=upper --wait hello", "send -c config.jsonnet -H job=resize --lines - < jobs.txt"},
 	},
 	{
-		name: "serve", run: (*invocation).serve, flags: []string{"listen", "api-key", "db", "visibility-timeout", "expiry"},
+		name: "serve", run: (*invocation).serve, longLived: true, flags: []string{"listen", "api-key", "db", "visibility-timeout", "expiry"},
 		summary:  "Serve the SimpleMQ message API from a local file; needs no config",
 		examples: []string{"serve --listen 127.0.0.1:18080 --api-key local-key --db queues.db"},
 	},
@@ -84,5 +85,10 @@ var commands = []command{
 		name: "runs cancel", operands: "ID...", least: 1, most: -1, run: (*invocation).runsCancel,
 		summary:  "Cancel runs, with their children and running steps",
 		examples: []string{"runs cancel -c config.jsonnet order-17"},
+	},
+	{
+		name: "completion", operands: "bash|zsh|fish", least: 1, most: 1, run: (*invocation).completion,
+		summary:  "Print the script that completes commands and flags in a shell",
+		examples: []string{"completion bash > /etc/bash_completion.d/simplemq-subscriber"},
 	},
 }

@@ -1,4 +1,4 @@
-package cli
+package slim
 
 import (
 	"bufio"
@@ -17,10 +17,10 @@ import (
 
 // printBody prints the exact bytes, except to a terminal.
 func (in *invocation) printBody(body []byte) error {
-	if isTerminal(in.Stdout) && len(body) > 0 {
+	if isTerminal(in.app.Stdout) && len(body) > 0 {
 		body = []byte(strings.TrimSuffix(text.Harmless(string(body), "\n\t"), "\n") + "\n")
 	}
-	_, err := in.Stdout.Write(body)
+	_, err := in.app.Stdout.Write(body)
 	return err
 }
 
@@ -36,7 +36,7 @@ func encodeJSON(v any, indent string) (string, error) {
 func (in *invocation) printJSON(v any) error {
 	encoded, err := encodeJSON(v, "  ")
 	if err == nil {
-		_, err = fmt.Fprintln(in.Stdout, encoded)
+		_, err = fmt.Fprintln(in.app.Stdout, encoded)
 	}
 	return err
 }
@@ -68,19 +68,21 @@ func stamp(t time.Time) string { return t.Local().Format(time.DateTime) }
 
 // printList prints values as they come: a JSON list with one on each line, or a table.
 func printList[T any](in *invocation, values iter.Seq2[T, error], heading []string, cells func(T) []string) error {
-	out := bufio.NewWriter(in.Stdout)
-	t, n := newTable(out), 0
-	for value, err := range seq.Take(values, in.limit) {
+	out := bufio.NewWriter(in.app.Stdout)
+	t := newTable(out)
+	n := 0
+	for value, err := range seq.Take(values, in.flags.limit) {
 		var encoded string
-		if err == nil && in.json {
+		if err == nil && in.flags.json {
 			encoded, err = encodeJSON(value, "")
 		}
-		switch n++; {
+		n++
+		switch {
 		case err != nil:
 			return err
-		case in.json && n == 1:
+		case in.flags.json && n == 1:
 			_, _ = out.WriteString("[\n" + encoded)
-		case in.json:
+		case in.flags.json:
 			_, _ = out.WriteString(",\n" + encoded)
 		case n == 1:
 			t.row(heading...)
@@ -93,9 +95,9 @@ func printList[T any](in *invocation, values iter.Seq2[T, error], heading []stri
 		}
 	}
 	switch {
-	case in.json && n == 0:
+	case in.flags.json && n == 0:
 		_, _ = out.WriteString("[]\n")
-	case in.json:
+	case in.flags.json:
 		_, _ = out.WriteString("\n]\n")
 	case n == 0:
 		in.notef("There are none.")
@@ -110,10 +112,10 @@ type progress struct {
 }
 
 func (in *invocation) newProgress() *progress {
-	if !isTerminal(in.Stderr) {
+	if !isTerminal(in.app.Stderr) {
 		return &progress{}
 	}
-	return &progress{w: in.Stderr}
+	return &progress{w: in.app.Stderr}
 }
 
 func (p *progress) show(format string, args ...any) {

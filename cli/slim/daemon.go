@@ -1,4 +1,4 @@
-package cli
+package slim
 
 import (
 	"cmp"
@@ -6,12 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
-	"net"
 	"net/http"
 	"slices"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -49,11 +46,11 @@ func (in *invocation) daemon(ctx context.Context) error {
 	}
 	g, ctx := errgroup.WithContext(ctx)
 	d := &daemon{backEnds: b, stopping: ctx}
-	if err := in.assemble(ctx, d, in.options(slices.Concat(b.options, t.options)...)); err != nil {
+	if err := in.assemble(ctx, d, in.options(in.config, slices.Concat(b.options, t.options)...)); err != nil {
 		return err
 	}
 	if address := in.config.HTTP.Listen; address != "" {
-		server, err := in.listenAndServe(address, d.handler(in.config.HTTP.Token, t.metrics))
+		server, err := in.listen(address, d.handler(in.config.HTTP.Token, t.metrics))
 		if err != nil {
 			return fmt.Errorf("http.listen: %w", err)
 		}
@@ -73,64 +70,52 @@ func (in *invocation) daemon(ctx context.Context) error {
 }
 
 func (in *invocation) assemble(ctx context.Context, d *daemon, opts []subscriber.Option) error {
-	c, log := in.config, in.masker.Logger(in.log)
+	c, log := in.config, in.maskedLog()
 	switch {
-	case d.storeErr != nil && in.hasRecipes():
+	case d.storeErr != nil && in.hasRecipes(c):
 		return d.storeErr
 	case d.storeErr != nil:
 		log.Warn("messages that cannot be handled will stay on the queue", "error", d.storeErr)
-	case cmp.Or(c.Store.Type, "sqlite") == "sqlite":
-		path, _ := in.storePath()
-		log.Info("using the embedded store", "path", path)
+	case d.storeFile != "":
+		log.Info("using the embedded store", "path", d.storeFile)
+		if _, err := d.store.Get(ctx); err != nil {
+			log.Warn("the store cannot be opened", "error", err)
+		}
 	}
-	engine := in.engineOn(d.backEnds, opts)
-	if in.hasRecipes() {
+	engine := in.engineOn(c, d.backEnds, opts)
+	if in.hasRecipes(c) {
 		// No message is taken before the steps are known to be able to run.
-		if d.engine = engine; d.alarm != nil || in.receives() {
+		if d.engine = engine; d.alarm != nil || in.receives(c) {
 			if err := engine.Check(ctx); err != nil {
 				return err
 			}
 		}
 	}
-	if !in.receives() {
+	if !in.receives(c) {
 		return nil
 	}
-	d.subscriber = subscriber.New(d.requests, opts...)
-	if in.Handlers != nil {
-		in.Handlers(d.subscriber, engine)
+	d.subscriber = subscriber.New(d.requests[0], opts...)
+	if in.app.Handlers != nil {
+		in.app.Handlers(d.subscriber, engine)
 	}
-	in.eachRoute(func(h subscriber.HandlerConfig) { h.Register(d.subscriber) }, func(r subscriber.RecipeConfig) {
-		if r.Response {
-			engine.Subscribe(d.subscriber, r.Name, r.Match, subscriber.Respond())
-		} else {
-			engine.Subscribe(d.subscriber, r.Name, r.Match)
+	for _, t := range c.Work().Takers() {
+		if t.Handler != nil {
+			subscriber.HandlerConfig(*t.Handler).Register(d.subscriber)
+			continue
 		}
-	})
+		h := subscriber.HandlerConfig{Route: t.Route}
+		if h.Response {
+			engine.Subscribe(d.subscriber, t.Name, h.Matcher(), subscriber.Respond())
+		} else {
+			engine.Subscribe(d.subscriber, t.Name, h.Matcher())
+		}
+	}
 	return nil
 }
 
-// eachRoute visits what takes messages, in the order of matching: the handlers,
-// with the recipes before the first that would take everything.
-func (in *invocation) eachRoute(handler func(subscriber.HandlerConfig), recipe func(subscriber.RecipeConfig)) {
-	handlers := in.config.Handlers
-	for ; len(handlers) > 0 && len(handlers[0].Match) > 0; handlers = handlers[1:] {
-		handler(handlers[0])
-	}
-	for _, r := range in.config.Recipes {
-		if r.Match != nil {
-			recipe(r)
-		}
-	}
-	for _, h := range handlers {
-		handler(h)
-	}
-}
-
-func (in *invocation) engineOn(b *backEnds, opts []subscriber.Option) *recipe.Engine {
-	e := in.newEngine(b.store, opts...)
-	if b.alarm != nil {
-		e.Alarm = b.alarm
-	}
+func (in *invocation) engineOn(c *loaded, b *backEnds, opts []subscriber.Option) *recipe.Engine {
+	e := in.newEngine(c, b.store, opts...)
+	e.Alarm = b.alarm
 	return e
 }
 
@@ -163,43 +148,11 @@ func (d *daemon) handler(token string, metrics http.Handler) http.Handler {
 	starts := cmp.Or(d.engine, recipe.NewEngine(d.store)).Handler(token)
 	mux.Handle("/v2/", starts)
 	mux.Handle("/_status", starts)
-	if queue, ok := d.requests.(http.Handler); ok && d.subscriber != nil {
+	if queue, ok := d.letters().Requests.(http.Handler); ok && d.subscriber != nil {
 		mux.Handle(pushPath, queue)
 	}
 	if d.alarm != nil && d.engine != nil {
 		mux.Handle(wakePath, d.alarm.Handler(d.work))
 	}
 	return mux
-}
-
-// A server stops gracefully when it is closed.
-type server struct {
-	http   *http.Server
-	served chan error
-}
-
-func (in *invocation) listenAndServe(address string, h http.Handler) (*server, error) {
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return nil, err
-	}
-	in.log.Info("listening", "address", listener.Addr().String())
-	s := &server{served: make(chan error, 1), http: &http.Server{
-		Handler: h, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
-		ErrorLog: slog.NewLogLogger(in.log.Handler(), slog.LevelWarn),
-	}}
-	go func() { s.served <- s.http.Serve(listener) }()
-	return s, nil
-}
-
-func (s *server) Close() error {
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
-	defer cancel()
-	if s.http.Shutdown(ctx) != nil {
-		_ = s.http.Close()
-	}
-	if err := <-s.served; !errors.Is(err, http.ErrServerClosed) {
-		return err
-	}
-	return nil
 }

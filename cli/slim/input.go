@@ -1,4 +1,4 @@
-package cli
+package slim
 
 import (
 	"context"
@@ -16,7 +16,7 @@ const maxInput = 16 << 20
 
 func (in *invocation) parseHeaders() (map[string]string, error) {
 	headers := map[string]string{}
-	for _, h := range in.headers {
+	for _, h := range in.flags.headers {
 		name, value, ok := strings.Cut(h, "=")
 		if !ok || name == "" || !utf8.ValidString(h) {
 			return nil, usagef("-H %q is not name=value in UTF-8", h)
@@ -32,7 +32,7 @@ func (in *invocation) parseHeaders() (map[string]string, error) {
 // readBody returns an operand, standard input if that is "-", and nothing if it is absent.
 func (in *invocation) readBody(ctx context.Context, operand int) ([]byte, error) {
 	if operand >= len(in.args) {
-		if f, ok := in.Stdin.(*os.File); ok {
+		if f, ok := in.app.Stdin.(*os.File); ok {
 			if info, err := f.Stat(); err == nil && info.Mode()&os.ModeCharDevice == 0 {
 				in.notef("The body is empty. To read it from stdin, give - as the last argument.")
 			}
@@ -54,7 +54,7 @@ func (in *invocation) stdin(ctx context.Context) io.Reader {
 	r, w := io.Pipe()
 	context.AfterFunc(ctx, func() { w.CloseWithError(ctx.Err()) })
 	go func() {
-		_, err := io.Copy(w, in.Stdin)
+		_, err := io.Copy(w, in.app.Stdin)
 		w.CloseWithError(err)
 	}()
 	return r

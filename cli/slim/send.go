@@ -1,0 +1,80 @@
+package slim
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/strict"
+)
+
+func (in *invocation) send(ctx context.Context) error {
+	headers, err := in.parseHeaders()
+	if err != nil {
+		return err
+	}
+	if in.flags.wait && in.flags.lines {
+		return usagef("--wait and --lines do not go together")
+	}
+	omit := slices.Concat(allWork, serving, []string{"scheduler"})
+	if !in.flags.wait {
+		omit = append(omit, "response")
+	}
+	if err := in.load(ctx, in.checkSend, omit...); err != nil {
+		return err
+	}
+	target, err := in.config.request(in.flags.queue)
+	if err != nil {
+		return fmt.Errorf("--queue: %w", err)
+	}
+	b, err := in.open()
+	if err != nil {
+		return err
+	}
+	if in.config.Requests[target].InStore() || in.config.Response.InStore() {
+		if err := in.createStore(ctx, b); err != nil {
+			return err
+		}
+	}
+	t, err := in.startTelemetry(ctx, false)
+	if err != nil {
+		return err
+	}
+	client := subscriber.NewClient(b.requests[target], in.options(in.config, slices.Concat(b.options, t.options)...)...)
+	if in.flags.lines {
+		return in.sendLines(ctx, client, headers)
+	}
+
+	body, err := in.readBody(ctx, 0)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(in.flags.timeout, 30*time.Second))
+	defer cancel()
+	m := subscriber.Message{Headers: headers, Body: body}
+	if !in.flags.wait {
+		return client.Send(ctx, m)
+	}
+	response, err := client.Call(ctx, m)
+	if exit, ok := errors.AsType[*subscriber.ExitError](err); ok {
+		return errors.Join(in.printBody(response.Body), fmt.Errorf("the response is an error: %w", exit))
+	} else if err != nil {
+		return err
+	}
+	return in.printBody(response.Body)
+}
+
+func (in *invocation) checkSend(f *strict.Faults, c *loaded) {
+	f.Require(c.firstRequest().Key("queue"), c.Request.Present())
+	if i, err := c.request(in.flags.queue); err == nil && c.Requests[i].Type == "pubsub" {
+		f.Require(c.Requests[i].At.Key("topic"), c.Requests[i].Topic != "")
+	}
+	r := c.Response
+	if in.flags.wait && (r.Name() == "" || r.Pushed() || r.Type == "pubsub" && r.Subscription == "") {
+		f.Add("response", "--wait needs a response queue that it can receive from")
+	}
+}

@@ -1,0 +1,76 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/subscriber/subscriber/internal/strict"
+)
+
+// A Taker is a handler or a recipe that takes messages. One of the two is set.
+type Taker struct {
+	At      strict.Path
+	Name    string
+	Route   Route
+	Handler *Handler
+	Recipe  *Recipe
+}
+
+// Takers returns what takes messages in the order of matching: the handlers,
+// with the recipes before the first handler that would take everything.
+func (w Work) Takers() []Taker {
+	var handlers, recipes []Taker
+	for i, h := range w.Handlers {
+		handlers = append(handlers, Taker{At: h.At, Name: h.Name, Route: h.Route, Handler: &w.Handlers[i]})
+	}
+	for i, r := range w.Recipes {
+		if r.TakesMessages() {
+			recipes = append(recipes, Taker{At: r.At, Name: r.Name, Route: r.Route, Recipe: &w.Recipes[i]})
+		}
+	}
+	catchAll := slices.IndexFunc(handlers, func(t Taker) bool { return len(t.Route.Match) == 0 && t.Route.When == nil })
+	if catchAll < 0 {
+		catchAll = len(handlers)
+	}
+	return slices.Insert(handlers, catchAll, recipes...)
+}
+
+// Warnings returns a line for each thing that is valid but hardly meant.
+func (w Work) Warnings() (lines []string) {
+	takers := w.Takers()
+	for i, t := range takers {
+		if j := slices.IndexFunc(takers[:i], func(earlier Taker) bool { return earlier.Route.covers(t.Route) }); j >= 0 {
+			lines = append(lines, fmt.Sprintf("%s: %q never gets a message: it is hidden behind %q (%s), which is matched first and takes them all; move it up, or narrow that match",
+				t.At, t.Name, takers[j].Name, takers[j].At))
+		}
+		for _, header := range slices.Sorted(maps.Keys(t.Route.Match)) {
+			if value := t.Route.Match[header]; !t.Route.MatchPattern && hasWildcard(value) {
+				lines = append(lines, fmt.Sprintf("%s: %q is matched letter for letter; for a pattern add match_pattern: true", t.At.Key("match."+header), value))
+			}
+		}
+	}
+	return lines
+}
+
+func hasWildcard(value string) bool {
+	words := strings.Split(value, ".")
+	return slices.Contains(words, "*") || slices.Contains(words, "#")
+}
+
+// covers reports whether r surely takes every message that other would.
+func (r Route) covers(other Route) bool {
+	if r.When != nil || r.From != "" && r.From != other.From {
+		return false
+	}
+	for header, value := range r.Match {
+		theirs, has := other.Match[header]
+		same := value == theirs && (r.MatchPattern || !other.MatchPattern || !hasWildcard(value))
+		anything := r.MatchPattern && value == "#"
+		if !has || !same && !anything {
+			return false
+		}
+	}
+	return true
+}
