@@ -1,10 +1,8 @@
 package postgres_test
 
 import (
-	"context"
+	"crypto/rand"
 	"errors"
-	"fmt"
-	"math/rand/v2"
 	"net/url"
 	"strings"
 	"sync"
@@ -29,14 +27,27 @@ func open(tb testing.TB, database string) *postgres.Store {
 
 func write(tb testing.TB, s store.Store, writes ...store.Write) {
 	tb.Helper()
-	results, err := s.Write(tb.Context(), writes)
-	expect.NoError(tb, errors.Join(err, errors.Join(results...)))
+	expect.NoError(tb, errors.Join(s.Write(tb.Context(), writes...)...))
+}
+
+func claim(tb testing.TB, s store.Store, asks ...store.Ask) store.Claimed {
+	tb.Helper()
+	claimed, err := s.Claim(tb.Context(), store.Claim{Holder: rand.Text(), Lease: time.Hour, Asks: asks})
+	expect.NoError(tb, err)
+	return claimed
+}
+
+func ids(records []store.Record) (all []string) {
+	for _, r := range records {
+		all = append(all, r.ID)
+	}
+	return all
 }
 
 func queued(id string) store.Write { return store.Write{Record: store.Record{ID: id, Queue: "q"}} }
 
-// sql runs a statement, and reads its row if there is a dest.
-func sql(tb testing.TB, database, statement string, dest ...any) {
+// query runs a statement, and reads its row if there is a dest.
+func query(tb testing.TB, database, statement string, dest ...any) {
 	tb.Helper()
 	conn, err := pgx.Connect(tb.Context(), database)
 	expect.NoError(tb, err)
@@ -50,25 +61,32 @@ func sql(tb testing.TB, database, statement string, dest ...any) {
 }
 
 func TestStore(t *testing.T) {
-	server := testenv.Postgres(t)
-	subscribertest.TestStore(t, func(t *testing.T) func() store.Store {
-		database := server.Database(t)
-		return func() store.Store { return postgres.New(database) }
+	directlyAndPooled(t, func(t *testing.T, newDatabase func(testing.TB) string) {
+		subscribertest.TestStore(t, func(t *testing.T) func() store.Store {
+			database := newDatabase(t)
+			return func() store.Store { return postgres.New(database) }
+		})
 	})
+}
+
+func directlyAndPooled(t *testing.T, test func(t *testing.T, newDatabase func(testing.TB) string)) {
+	server := testenv.Postgres(t)
+	t.Run("Direct", func(t *testing.T) { test(t, server.Database) })
+	t.Run("PgBouncer", func(t *testing.T) { test(t, server.PgBouncer(t).Database) })
 }
 
 func TestRefused(t *testing.T) {
 	server := testenv.Postgres(t)
 	newer := server.Database(t)
 	write(t, open(t, newer), queued("r"))
-	sql(t, newer, "UPDATE subscriber_schema SET version = 2; CREATE ROLE guest LOGIN PASSWORD 'hunter2'")
+	query(t, newer, "UPDATE subscriber_schema SET version = 3; CREATE ROLE guest LOGIN PASSWORD 'hunter2'")
 	u, err := url.Parse(newer)
 	expect.NoError(t, err)
 	password, _ := u.User.Password()
 	as := func(user string) string { return "postgres://" + user + "@" + u.Host + u.Path }
 
 	for name, test := range map[string]struct{ url, cause string }{
-		"newer schema":     {newer, "version 2"},
+		"newer schema":     {newer, "version 3"},
 		"wrong password":   {as("test:hunter2"), "password authentication failed"},
 		"no privileges":    {as("guest:hunter2"), "permission denied"},
 		"missing database": {as("guest:hunter2") + "x", "does not exist"},
@@ -122,70 +140,18 @@ func TestRestartAndNotification(t *testing.T) {
 		server.Stop(t)
 	}
 	server.Start(t)
-	claimed, err := open(t, database).Claim(t.Context(), store.Claim{Queue: "q", Max: 9, Lease: time.Minute})
-	if err != nil || len(claimed) != 2 {
-		t.Errorf("claimed %v and got %v, want both records to outlast the crashes", claimed, err)
-	}
-}
-
-func TestOverlappingBatches(t *testing.T) {
-	database := testenv.Postgres(t).Database(t)
-	ids := make([]string, 100)
-	for i := range ids {
-		ids[i] = fmt.Sprint(i)
-	}
-	var created atomic.Int64 // less those deleted
-	round := func(ctx context.Context, s store.Store, random *rand.Rand) error {
-		records, err := s.Get(ctx, ids...)
-		if err != nil {
-			return err
-		}
-		var writes []store.Write
-		for _, i := range random.Perm(len(ids)) {
-			w := queued(ids[i])
-			if w.Version = records[i].Version; w.Version > 0 {
-				w.Op = store.Op(random.IntN(3))
-			}
-			writes = append(writes, w)
-		}
-		results, err := s.Write(ctx, writes)
-		for i, result := range results {
-			if result == nil && writes[i].Version == 0 {
-				created.Add(1)
-			} else if result == nil && writes[i].Op == store.Delete {
-				created.Add(-1)
-			}
-		}
-		_, claimErr := s.Claim(ctx, store.Claim{Queue: "q", Max: 5, Lease: time.Millisecond, Concurrency: random.IntN(2) * 10})
-		return errors.Join(err, claimErr)
-	}
-	var workers sync.WaitGroup
-	for seed := range uint64(6) {
-		s, random := open(t, database), rand.New(rand.NewPCG(seed, 0))
-		workers.Go(func() {
-			for range 50 {
-				if err := round(t.Context(), s, random); err != nil {
-					t.Error(err)
-					return
-				}
-			}
-		})
-	}
-	workers.Wait()
-	var rows int64
-	if sql(t, database, "SELECT count(*) FROM subscriber_records", &rows); rows != created.Load() {
-		t.Errorf("%d records are stored, but the results add up to %d", rows, created.Load())
-	}
+	claimed := claim(t, open(t, database), store.Ask{Queue: "q", Max: 9})
+	expect.Equal(t, "records that outlast the crashes", ids(claimed.Records), []string{"first", "second"})
 }
 
 func TestCommitsStayDurable(t *testing.T) {
 	database := testenv.Postgres(t).Database(t)
 	s := open(t, database+"&synchronous_commit=off")
 	write(t, s, queued("first"))
-	sql(t, database, "ALTER TABLE subscriber_records ADD durability text DEFAULT current_setting('synchronous_commit')")
+	query(t, database, "ALTER TABLE subscriber_records_v2 ADD durability text DEFAULT current_setting('synchronous_commit')")
 	write(t, s, queued("second"))
 	var durability string
-	if sql(t, database, "SELECT durability FROM subscriber_records WHERE id = 'second'", &durability); durability != "on" {
+	if query(t, database, "SELECT durability FROM subscriber_records_v2 WHERE id = 'second'", &durability); durability != "on" {
 		t.Errorf("synchronous_commit was %s", durability)
 	}
 }

@@ -2,121 +2,92 @@ package postgres
 
 import (
 	"context"
+	"slices"
 	"strings"
-	"time"
 	"unicode/utf8"
-
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/subscriber/subscriber/store"
 )
 
-const columns = `r.id, r.version, r.kind, r.name, r.parent, r.state, r.queue, r.leased, r.attempts, r.due, r.created, r.updated, r.data`
-
 func fields(r *store.Record) []any {
-	return []any{&r.ID, &r.Version, &r.Kind, &r.Name, &r.Parent, &r.State, &r.Queue, &r.Leased, &r.Attempts, &r.Due, &r.Created, &r.Updated, &r.Data}
+	return []any{
+		&r.ID, &r.Version, &r.Kind, &r.Name, &r.Parent, &r.State, &r.Queue, &r.Priority, &r.Holder, &r.Attempts,
+		&r.Key, &r.Blocked, &r.Due, &r.Created, &r.Changed, &r.Updated, &r.Data, &r.Log,
+	}
 }
 
-// scan has q's only row read into dest when its batch runs.
-func scan(q *pgx.QueuedQuery, dest ...any) {
-	q.QueryRow(func(row pgx.Row) error { return row.Scan(dest...) })
-}
-
-// each has q's rows read into dest when its batch runs, and calls visit after each.
-func each(q *pgx.QueuedQuery, dest []any, visit func()) {
-	q.Query(func(rows pgx.Rows) error {
-		_, err := pgx.ForEachRow(rows, dest, func() error { visit(); return nil })
-		return err
-	})
-}
-
-func collect(q *pgx.QueuedQuery, records *[]store.Record) {
+// collect returns a statement whose rows are appended to records.
+func collect(records *[]store.Record, sql string, args ...any) statement {
 	var r store.Record
-	each(q, fields(&r), func() { *records = append(*records, r) })
+	return statement{sql: sql, args: args, into: fields(&r), eachRow: func() { *records = append(*records, r) }}
 }
 
-// isText reports whether a record could hold s. The server answers others with an error.
-func isText(s string) bool { return utf8.ValidString(s) && strings.IndexByte(s, 0) < 0 }
-
-const getSQL = `
-SELECT ` + columns + `, w.position - 1
-FROM unnest($1::text[]) WITH ORDINALITY AS w (id, position)
-JOIN subscriber_records r ON r.id = ANY (ARRAY[w.id])`
+// notText reports whether no record could hold s. The server would answer it with an error.
+func notText(s string) bool { return !utf8.ValidString(s) || strings.IndexByte(s, 0) >= 0 }
 
 // Get implements [store.Store].
 func (s *Store) Get(ctx context.Context, ids ...string) ([]store.Record, error) {
-	keys, found := make([]pgtype.Text, len(ids)), make([]store.Record, len(ids))
-	for i, id := range ids {
-		keys[i] = pgtype.Text{String: id, Valid: isText(id)}
-	}
-	var r store.Record
-	var position int
-	b := begin()
-	each(b.Queue(getSQL, keys), append(fields(&r), &position), func() { found[position] = r })
-	if err := s.commit(ctx, b); err != nil {
+	return get(ctx, s.runAlone, ids, true)
+}
+
+// Peek implements [store.Store].
+func (s *Store) Peek(ctx context.Context, ids ...string) ([]store.Record, error) {
+	return get(ctx, s.runAlone, ids, false)
+}
+
+func get(ctx context.Context, run runner, ids []string, withLog bool) ([]store.Record, error) {
+	var stored []store.Record
+	possible := slices.DeleteFunc(slices.Clone(ids), notText)
+	if err := run(ctx, collect(&stored, `SELECT * FROM subscriber_get($1, $2)`, possible, withLog)); err != nil {
 		return nil, err
+	}
+	positions := make(map[string]int, len(stored))
+	for i := range stored {
+		positions[stored[i].ID] = i
+	}
+	found := make([]store.Record, len(ids))
+	for i, id := range ids {
+		if position, ok := positions[id]; ok {
+			found[i] = stored[position]
+		}
 	}
 	return found, nil
 }
 
-// dueSQL hops from the first record of one queue to the first of the next.
-const dueSQL = `
-WITH RECURSIVE head AS (
-	(SELECT queue, due FROM subscriber_records WHERE ` + inQueue + ` AND queue >= $1 ORDER BY queue, due LIMIT 1)
-	UNION ALL
-	SELECT next.* FROM head, LATERAL (
-		SELECT queue, due FROM subscriber_records WHERE ` + inQueue + ` AND queue > head.queue ORDER BY queue, due LIMIT 1
-	) next
-	WHERE starts_with(head.queue, $1)
-)
-SELECT queue, greatest(due, (SELECT allowed FROM subscriber_queues q WHERE q.queue = head.queue)), now()
-FROM head WHERE starts_with(queue, $1)`
-
-// Due implements [store.Store].
-func (s *Store) Due(ctx context.Context, prefix string) (map[string]time.Duration, error) {
-	var queue string
-	var at, now time.Time
-	due, b := map[string]time.Duration{}, begin()
-	each(b.Queue(dueSQL, prefix), []any{&queue, &at, &now}, func() { due[queue] = at.Sub(now) })
-	if err := s.commit(ctx, b); err != nil {
-		return nil, err
-	}
-	return due, nil
+// useIndexes keeps a listing on its index while the table's statistics are out of date.
+var useIndexes = statement{
+	sql: `SELECT FROM set_config('enable_seqscan', 'off', true) a, set_config('enable_bitmapscan', 'off', true) b,
+		set_config('enable_sort', 'off', true) c, set_config('jit', 'off', true) d`,
 }
 
-// matching selects f's records through the narrowest index.
+// matching is the condition for f's records, with four arguments. It repeats the predicate of the narrowest index.
 func matching(f store.Filter) (string, []any) {
-	const from = ` FROM subscriber_records r WHERE kind = $1 AND state = $2 AND `
-	text := func(s string) pgtype.Text { return pgtype.Text{String: s, Valid: isText(s)} }
-	args := []any{text(f.Kind), text(f.State), text(f.Name), text(f.Parent)}
+	const listed = ` WHERE kind = $1 AND (CASE WHEN blocked THEN 'waiting' ELSE state END) = $2 AND `
+	args := []any{f.Kind, f.State, f.Name, f.Parent}
 	switch {
+	case slices.ContainsFunc([]string{f.Kind, f.State, f.Name, f.Parent}, notText):
+		return ` WHERE false`, []any{"", "", "", ""}
 	case f.Parent != "":
-		return from + inParent + ` AND ($3 = '' OR name = $3) AND parent = $4`, args
+		return listed + `parent <> '' AND octet_length(state) > 0 AND parent = $4 AND ($3 = '' OR name || '' = $3)`, args
 	case f.Name != "":
-		return from + inName + ` AND name = $3 AND $4 = ''`, args
+		return listed + `name <> '' AND octet_length(state) > 0 AND name = $3`, args
 	default:
-		return from + inState + ` AND $3 = '' AND $4 = ''`, args
+		return listed + `state <> ''`, args
 	}
-}
-
-func listQuery(f store.Filter) (string, []any) {
-	created, id := pgtype.Timestamptz{InfinityModifier: pgtype.Infinity, Valid: true}, ""
-	if f.Before != nil {
-		created, id = pgtype.Timestamptz{Time: f.Before.Created, Valid: true}, f.Before.ID
-	}
-	from, args := matching(f)
-	return `SELECT ` + columns + from + ` AND (created, id) < ($5, $6) ORDER BY created DESC, id DESC LIMIT $7`,
-		append(args, created, id, f.Limit)
 }
 
 // List implements [store.Store].
 func (s *Store) List(ctx context.Context, f store.Filter) ([]store.Record, error) {
+	where, args := matching(f)
+	args = append(args, !f.Brief, int64(f.Limit))
+	if f.Before != nil {
+		where += ` AND (changed, id) < ($7, $8)`
+		args = append(args, f.Before.Changed, f.Before.ID)
+	}
 	var page []store.Record
-	b := begin()
-	sql, args := listQuery(f)
-	collect(b.Queue(sql, args...), &page)
-	if err := s.commit(ctx, b); err != nil {
+	sql := `SELECT ` + recordColumns + ` FROM subscriber_records_v2 r, (SELECT $5) options (with_log)` + where +
+		` ORDER BY changed DESC, id DESC LIMIT $6`
+	if err := s.transact(ctx, useIndexes, collect(&page, sql, args...)); err != nil {
 		return nil, err
 	}
 	return page, nil
@@ -125,9 +96,28 @@ func (s *Store) List(ctx context.Context, f store.Filter) ([]store.Record, error
 // Count implements [store.Store].
 func (s *Store) Count(ctx context.Context, f store.Filter) (int, error) {
 	var n int
-	b := begin()
-	from, args := matching(f)
-	scan(b.Queue(`SELECT count(*)`+from, args...), &n)
-	err := s.commit(ctx, b)
+	where, args := matching(f)
+	err := s.transact(ctx, useIndexes, statement{
+		sql:  `SELECT count(*) FROM (SELECT FROM subscriber_records_v2` + where + ` LIMIT nullif($5, 0)) matches`,
+		args: append(args, int64(f.Limit)),
+		into: []any{&n},
+	})
 	return n, err
+}
+
+// Backlogs implements [store.Store].
+func (s *Store) Backlogs(ctx context.Context, prefix string) (map[string]store.Backlog, error) {
+	var queue string
+	var backlog store.Backlog
+	all := map[string]store.Backlog{}
+	err := s.transact(ctx, statement{
+		sql:     `SELECT * FROM subscriber_backlogs($1)`,
+		args:    []any{prefix},
+		into:    []any{&queue, &backlog.Count, &backlog.Oldest},
+		eachRow: func() { all[queue] = backlog },
+	})
+	if err != nil {
+		return nil, err
+	}
+	return all, nil
 }

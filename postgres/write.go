@@ -2,119 +2,155 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgtype"
-
+	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/store"
 )
 
-// maxData keeps a statement well under the server's limit of 1 GB for a value.
-const maxData = 256 << 20
-
-// writeSQL returns the IDs of the writes that it applied.
-//
-// Batches cannot deadlock, because each one inserts in ID order and then updates
-// in ID order, and an update never waits for an insert. So that deletes keep to
-// that order too, the update marks their rows with version 0 for sweepSQL.
-//
-// A join on "= ANY (ARRAY[…])" can only run as index lookups, in the order of
-// the outer rows. The position in the creation time keeps a batch's order.
-const writeSQL = `
-WITH w AS (
-	SELECT * FROM unnest($1::int[], $2::text[], $3::bigint[], $4::bool[], $5::bool[], $6::text[], $7::text[],
-		$8::text[], $9::text[], $10::text[], $11::bool[], $12::bigint[], $13::interval[], $14::bytea[])
-	AS w (position, id, version, put, remove, kind, name, parent, state, queue, leased, attempts, after, data)
-), inserted AS (
-	INSERT INTO subscriber_records (id, version, kind, name, parent, state, queue, leased, attempts, due, created, updated, data)
-	SELECT id, 1, kind, name, parent, state, queue, leased, attempts, now() + after, at, at, data
-	FROM w, LATERAL (SELECT now() + position * interval '1 microsecond') AS t (at)
-	WHERE version = 0 AND put
-	ON CONFLICT (id) DO NOTHING
-	RETURNING id
-), changed AS (
-	UPDATE subscriber_records r SET
-		version = CASE WHEN w.remove THEN 0 ELSE r.version + 1 END,
-		state = CASE WHEN w.put THEN w.state ELSE r.state END,
-		queue = CASE WHEN w.put THEN w.queue ELSE r.queue END,
-		leased = CASE WHEN w.put THEN w.leased ELSE r.leased END,
-		due = CASE WHEN NOT w.put THEN r.due WHEN w.after < interval '0' THEN r.created + w.after ELSE now() + w.after END,
-		attempts = w.attempts, updated = now(), data = coalesce(w.data, r.data)
-	FROM w
-	WHERE w.version > 0 AND r.id = ANY (ARRAY[w.id]) AND r.version = w.version
-	RETURNING r.id
+const (
+	// maxData keeps a statement well under the server's limit of 1 GB for a value.
+	maxData = 256 << 20
+	// longestBusyPause ends the pauses between the tries of a busy write, which double from 1 ms.
+	longestBusyPause = 128 * time.Millisecond
 )
-SELECT ARRAY(SELECT id FROM inserted UNION ALL SELECT id FROM changed)`
 
-const sweepSQL = `DELETE FROM subscriber_records WHERE id = ANY ($1) AND version = 0`
-
-// Write implements [store.Store], in one round trip and one commit.
-func (s *Store) Write(ctx context.Context, writes []store.Write) ([]error, error) {
-	results, order := make([]error, len(writes)), make([]int32, 0, len(writes))
-	var deletes, applied []string
-	wakes := false
-	for i := range writes {
-		w := &writes[i]
-		if len(w.Data) > maxData {
-			results[i] = fmt.Errorf("postgres: a record of %d bytes is %w: the limit is %d", len(w.Data), store.ErrTooLarge, maxData)
-			continue
-		}
-		results[i], order, wakes = store.ErrConflict, append(order, int32(i)), wakes || w.Wakes()
-		if w.Op == store.Delete {
-			deletes = append(deletes, w.ID)
-		}
-	}
-	slices.SortFunc(order, func(a, b int32) int { return strings.Compare(writes[a].ID, writes[b].ID) })
-
-	b := begin()
-	scan(b.Queue(writeSQL, writeArgs(writes, order)...), &applied)
-	if deletes != nil {
-		b.Queue(sweepSQL, deletes)
-	}
-	if wakes {
-		b.Queue(`SELECT pg_notify('`+channel+`', $1)`, s.sender)
-	}
-	if err := s.commit(ctx, b); err != nil {
-		return nil, err
-	}
-	slices.Sort(applied)
-	for _, i := range order {
-		if len(applied) > 0 && applied[0] == writes[i].ID {
-			results[i], applied = nil, applied[1:]
-		}
-	}
-	if wakes {
-		s.watchers.Wake()
-	}
-	return results, nil
+// Write implements [store.Store].
+func (s *Store) Write(ctx context.Context, writes ...store.Write) []error {
+	return outlastBusy(ctx, writes, s.committer.Write)
 }
 
-func writeArgs(writes []store.Write, order []int32) []any {
+// outlastBusy repeats busy writes for a moment. A batch skips every locked row,
+// but most locks belong to another batch or a claim, which is about to commit.
+func outlastBusy(ctx context.Context, writes []store.Write, write func(context.Context, ...store.Write) []error) []error {
+	results := write(ctx, writes...)
+	for pause := time.Millisecond; pause <= longestBusyPause; pause *= 2 {
+		var busy []store.Write
+		var positions []int
+		for i, result := range results {
+			if errors.Is(result, store.ErrBusy) {
+				busy = append(busy, writes[i])
+				positions = append(positions, i)
+			}
+		}
+		if len(busy) == 0 || !wake.Sleep(ctx, pause) {
+			break
+		}
+		for i, result := range write(ctx, busy...) {
+			results[positions[i]] = result
+		}
+	}
+	return results
+}
+
+func (s *Store) commitBatch(ctx context.Context, batch []store.Write) ([]error, error) {
+	results, notices, err := writeBatch(ctx, s.runAlone, s.sender, batch)
+	s.notice(notices...)
+	return results, err
+}
+
+const writeSQL = `SELECT * FROM subscriber_write($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)`
+
+// writeBatch applies one batch of a group commit.
+func writeBatch(ctx context.Context, run runner, sender string, batch []store.Write) (results []error, notices []string, err error) {
+	results = make([]error, len(batch))
+	// A write that is this large always has a batch to itself.
+	if size := len(batch[0].Data) + len(batch[0].Append); size > maxData {
+		results[0] = fmt.Errorf("postgres: a write of %d bytes is %w: the limit is %d", size, store.ErrTooLarge, maxData)
+		return results, nil, nil
+	}
+	var conflicts, busy []int64
+	err = run(ctx, statement{sql: writeSQL, args: writeArgs(sender, batch), into: []any{&conflicts, &busy, &notices}})
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, position := range conflicts {
+		results[position-1] = store.ErrConflict
+	}
+	for _, position := range busy {
+		results[position-1] = store.ErrBusy
+	}
+	return results, notices, nil
+}
+
+// columns is a batch as subscriber_write takes it. A column stays nil until a write needs it.
+type columns struct {
+	ops, ids, kinds, names, parents, states, queues, holders, keys []string
+	versions, priorities, attempts                                 []int64
+	repeatedKeys                                                   []bool // an earlier write creates a record with the key
+	delays                                                         []time.Duration
+	data, entries                                                  [][]byte
+}
+
+var opNames = [...]string{store.Put: "put", store.Patch: "patch", store.Renew: "renew", store.Delete: "delete"}
+
+func writeArgs(sender string, batch []store.Write) []any {
+	c := columns{ids: make([]string, len(batch))}
+	createdKeys := map[string]bool{}
+	for i := range batch {
+		w := &batch[i]
+		op := opNames[w.Op]
+		if w.Op == store.Put && w.Version == 0 {
+			op = "create"
+			set(&c.kinds, i, w.Kind)
+			set(&c.names, i, w.Name)
+			set(&c.parents, i, w.Parent)
+			set(&c.repeatedKeys, i, createdKeys[w.Key])
+			createdKeys[w.Key] = w.Key != ""
+		}
+		c.ids[i] = w.ID
+		set(&c.ops, i, op)
+		set(&c.versions, i, w.Version)
+		if w.Op == store.Put {
+			set(&c.states, i, w.State)
+			set(&c.queues, i, w.Queue)
+			set(&c.priorities, i, int64(min(max(w.Priority, 0), store.MaxPriority)))
+			set(&c.holders, i, w.Holder)
+			set(&c.keys, i, w.Key)
+		}
+		if w.Op == store.Put || w.Op == store.Renew {
+			set(&c.delays, i, microseconds(w.After))
+		}
+		if w.Op == store.Put || w.Op == store.Patch {
+			set(&c.attempts, i, int64(w.Attempts))
+			if w.Data != nil {
+				place(&c.data, i, w.Data)
+			}
+			if len(w.Append) > 0 {
+				place(&c.entries, i, w.Append)
+			}
+		}
+	}
 	return []any{
-		order,
-		column(writes, order, func(w *store.Write) string { return w.ID }),
-		column(writes, order, func(w *store.Write) int64 { return w.Version }),
-		column(writes, order, func(w *store.Write) bool { return w.Op == store.Put }),
-		column(writes, order, func(w *store.Write) bool { return w.Op == store.Delete }),
-		column(writes, order, func(w *store.Write) string { return w.Kind }),
-		column(writes, order, func(w *store.Write) string { return w.Name }),
-		column(writes, order, func(w *store.Write) string { return w.Parent }),
-		column(writes, order, func(w *store.Write) string { return w.State }),
-		column(writes, order, func(w *store.Write) string { return w.Queue }),
-		column(writes, order, func(w *store.Write) bool { return w.Leased }),
-		column(writes, order, func(w *store.Write) int64 { return int64(w.Attempts) }),
-		column(writes, order, func(w *store.Write) time.Duration { return w.After }),
-		column(writes, order, func(w *store.Write) []byte { return w.Data }),
+		sender, c.ops, c.ids, c.versions, c.kinds, c.names, c.parents, c.states, c.queues, c.priorities,
+		c.holders, c.attempts, c.keys, c.repeatedKeys, c.delays, c.data, c.entries,
 	}
 }
 
-func column[T any](writes []store.Write, order []int32, field func(*store.Write) T) pgtype.FlatArray[T] {
-	values := make([]T, len(order))
-	for i, position := range order {
-		values[i] = field(&writes[position])
+// set leaves a zero value out, since the server reads the missing end of a column as zeros.
+func set[T comparable](column *[]T, i int, value T) {
+	var zero T
+	if value != zero {
+		place(column, i, value)
 	}
-	return values
+}
+
+// place adds a column's value at position i, after zeros for the positions that were left out.
+func place[T any](column *[]T, i int, value T) {
+	*column = append(*column, make([]T, i-len(*column))...)
+	*column = append(*column, value)
+}
+
+// microseconds rounds away from zero to what the server can hold, so that a duration keeps its sign.
+func microseconds(d time.Duration) time.Duration {
+	switch rounded := d.Truncate(time.Microsecond); {
+	case rounded < d:
+		return rounded + time.Microsecond
+	case rounded > d:
+		return rounded - time.Microsecond
+	default:
+		return d
+	}
 }
