@@ -1,95 +1,224 @@
 package firestore
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"cloud.google.com/go/firestore"
-	"google.golang.org/api/iterator"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/subscriber/subscriber/store"
 )
 
-// Claim implements [store.Store]. It takes no more than fits in one commit:
-// 250 records, or about 8 MiB.
-func (s *Store) Claim(ctx context.Context, c store.Claim) ([]store.Record, error) {
-	return use(ctx, s, func(db *db) (claimed []store.Record, err error) {
-		err = untilFresh(ctx, func() error {
-			claimed, err = db.claim(ctx, c)
-			return err
-		})
+const asksInFlight = 16
+
+// A queueDocument holds a limited queue's rate, and makes its claims take turns.
+type queueDocument struct {
+	Queue   string    `firestore:"queue"`
+	Allowed time.Time `firestore:"allowed"`
+	Turns   int64     `firestore:"turns"` // a write that changed nothing would keep the update time
+}
+
+// Claim implements [store.Store]. From each queue it takes no more than fits
+// in one commit: 250 records, or about 4 MB.
+func (s *Store) Claim(ctx context.Context, c store.Claim) (store.Claimed, error) {
+	db, err := s.ready(ctx)
+	if err != nil {
+		return store.Claimed{}, explain(err)
+	}
+	claim := &claim{db: db, terms: c}
+	claimed, err := claim.run(ctx)
+	if err != nil {
+		return store.Claimed{}, explain(err)
+	}
+	return claimed, nil
+}
+
+// A claim is one call of Claim. Each queue's leases are a commit of their own.
+type claim struct {
+	db     *db
+	terms  store.Claim
+	survey survey
+	bytes  atomic.Int64 // of the records that are taken, or about to be
+}
+
+func (c *claim) run(ctx context.Context) (claimed store.Claimed, err error) {
+	if err := c.look(ctx); err != nil {
 		return claimed, err
+	}
+	taken := make([][]store.Record, len(c.terms.Asks))
+	var group errgroup.Group
+	group.SetLimit(asksInFlight)
+	for i, ask := range c.terms.Asks {
+		if c.terms.Recover || len(c.survey.dueRanks(ask.Queue)) > 0 {
+			group.Go(func() (err error) {
+				taken[i], err = c.serve(ctx, ask)
+				return err
+			})
+		}
+	}
+	if err := group.Wait(); err != nil {
+		return claimed, err
+	}
+	claimed.Records = slices.Concat(taken...)
+	if len(claimed.Records) > 0 {
+		if err := c.look(ctx); err != nil {
+			return claimed, err
+		}
+	}
+	claimed.Now = c.survey.now
+	claimed.Next, err = c.db.next(ctx, c.survey)
+	return claimed, err
+}
+
+func (c *claim) look(ctx context.Context) error {
+	return untilFresh(ctx, func() (err error) {
+		c.survey, err = c.db.survey(ctx, c.terms.Prefix)
+		return err
 	})
 }
 
-func (db *db) claim(ctx context.Context, c store.Claim) ([]store.Record, error) {
-	// The queue's document is read first, so the commit fails if another limited
-	// claim came after it. Its read time is the service's clock.
-	snap, err := db.read(ctx, db.queues.Doc(key(c.Queue)))
+func (c *claim) serve(ctx context.Context, ask store.Ask) (records []store.Record, err error) {
+	// A commit that is reported stale may have been applied, so later rounds look for its leases first.
+	mayHold := c.terms.Recover
+	err = untilFresh(ctx, func() error {
+		if mayHold {
+			records, err = c.renewHeld(ctx, ask.Queue)
+			if err != nil || len(records) > 0 || c.terms.Recover {
+				return err
+			}
+		}
+		mayHold = true
+		records, err = c.takeDue(ctx, ask)
+		return err
+	})
+	return records, err
+}
+
+func (c *claim) renewHeld(ctx context.Context, queue string) ([]store.Record, error) {
+	held, err := loadAll(c.db.heldBy(c.terms.Holder).Documents(ctx).GetAll())
+	held = slices.DeleteFunc(held, func(l *loaded) bool { return l.doc.Queue != queue })
+	if err != nil || len(held) == 0 {
+		return nil, err
+	}
+	slices.SortFunc(held, func(a, b *loaded) int {
+		return cmp.Or(cmp.Compare(a.doc.Rank, b.doc.Rank), a.doc.Due.Compare(b.doc.Due), a.doc.Created.Compare(b.doc.Created))
+	})
+	return c.lease(ctx, held, readTime(held[0].snap))
+}
+
+func (c *claim) takeDue(ctx context.Context, ask store.Ask) ([]store.Record, error) {
+	if ask.Limited() {
+		return c.takeInTurn(ctx, ask)
+	}
+	due, err := c.due(ctx, ask.Queue, ask.Max)
+	if err != nil || len(due) == 0 {
+		return nil, err
+	}
+	return c.take(ctx, due, readTime(due[0].snap))
+}
+
+// takeInTurn reads the queue's document first, so that the commit fails if another claim came after it.
+func (c *claim) takeInTurn(ctx context.Context, ask store.Ask) ([]store.Record, error) {
+	snap, err := c.db.read(ctx, c.db.queues.Doc(hash(ask.Queue)))
 	if err != nil {
 		return nil, err
 	}
-	now, queue, leases := snap.ReadTime.Truncate(time.Microsecond), queueDocument{Queue: c.Queue}, 0
+	now := readTime(snap)
+	queue := queueDocument{Queue: ask.Queue}
 	if snap.Exists() {
 		if err := snap.DataTo(&queue); err != nil {
 			return nil, err
 		}
 	}
-	if c.Concurrency > 0 {
-		live := db.records.Where("queue", "==", c.Queue).Where("leased", "==", true).
-			Where("due", ">", now).Where("due", "<=", c.Horizon(now)).OrderBy("due", firestore.Asc)
-		if leases, err = count(ctx, live.Limit(c.Concurrency)); err != nil {
+	leases := 0
+	if ask.Concurrency > 0 {
+		live := c.db.leasesEnding(ask.Queue, now, c.terms.Horizon(now))
+		if leases, err = count(ctx, live.Limit(ask.Concurrency)); err != nil {
 			return nil, err
 		}
 	}
-	if c.Max = min(c.Admit(now, queue.Allowed, leases), maxCommitSize); c.Max == 0 {
-		return nil, nil
-	}
-	claimed, changes, err := db.lease(ctx, c, now)
-	if err != nil || len(claimed) == 0 {
+	due, err := c.due(ctx, ask.Queue, ask.Admit(now, queue.Allowed, leases))
+	if err != nil || len(due) == 0 {
 		return nil, err
 	}
-	if c.Limited() {
-		if queue.Claims++; c.Interval > 0 {
-			// The service keeps microseconds, and rounding down would pass the rate.
-			queue.Allowed = c.Spend(now, queue.Allowed, len(claimed)).Add(time.Microsecond - 1).Truncate(time.Microsecond)
-		}
-		changes = append(changes, queue.replace(snap))
+	queue.Turns++
+	if ask.Interval > 0 {
+		// The service keeps microseconds, and rounding down would pass the rate.
+		queue.Allowed = ask.Spend(now, queue.Allowed, len(due)).Add(time.Microsecond - 1).Truncate(time.Microsecond)
 	}
-	return claimed, db.commit(ctx, changes)
+	turn := create(snap.Ref, queue)
+	if snap.Exists() {
+		turn = update(snap, field("allowed", queue.Allowed), field("turns", queue.Turns))
+	}
+	return c.take(ctx, due, now, turn)
 }
 
-// lease returns the due records as they will be once the changes are committed.
-func (db *db) lease(ctx context.Context, c store.Claim, now time.Time) (claimed []store.Record, changes []change, _ error) {
-	due := db.records.Where("queue", "==", c.Queue).Where("due", "<=", now).
-		OrderBy("due", firestore.Asc).OrderBy("created", firestore.Asc).Limit(c.Max).Documents(ctx)
-	defer due.Stop()
-	for size := 0; size < maxCommitBytes; {
-		snap, err := due.Next()
-		if errors.Is(err, iterator.Done) {
+func sizeOf(records ...*loaded) (size int64) {
+	for _, l := range records {
+		size += int64(len(l.doc.Data) + l.doc.Log.size())
+	}
+	return size
+}
+
+// due returns the first records of a queue that were due at the survey, and counts them against the claim's bytes.
+func (c *claim) due(ctx context.Context, queue string, limit int) (due []*loaded, _ error) {
+	limit = min(limit, maxCommitRecords)
+	weight := 0
+	hasRoom := func() bool {
+		return len(due) < limit && weight < maxCommitBytes && c.bytes.Load() < store.MaxClaimBytes
+	}
+	for _, rank := range c.survey.dueRanks(queue) {
+		if !hasRoom() {
 			break
-		} else if err != nil {
-			return nil, nil, err
 		}
-		r, err := decode(snap)
+		q := c.db.dueAt(queue, rank, c.survey.now).Limit(limit - len(due))
+		err := scan(ctx, q, func(snap *firestore.DocumentSnapshot) (bool, error) {
+			l, err := load(snap)
+			if err != nil {
+				return false, err
+			}
+			// A record whose priority has just changed can be found twice, and its first reading fails the commit.
+			if !slices.ContainsFunc(due, func(other *loaded) bool { return other.doc.ID == l.doc.ID }) {
+				due = append(due, l)
+				weight += l.doc.weight()
+				c.bytes.Add(sizeOf(l))
+			}
+			return hasRoom(), nil
+		})
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
-		r.Version, r.Attempts, r.Leased, r.Updated = r.Version+1, r.Attempts+1, true, now
-		r.Due = now.Add(c.Lease).Truncate(time.Microsecond)
-		claimed, size = append(claimed, r), size+weight(&r)
-		changes = append(changes, update(snap, []firestore.Update{
-			{Path: "version", Value: r.Version}, {Path: "attempts", Value: r.Attempts}, {Path: "leased", Value: true},
-			{Path: "due", Value: r.Due}, {Path: "updated", Value: now},
-		}))
 	}
-	return claimed, changes, nil
+	return due, nil
 }
 
-func (q queueDocument) replace(snap *firestore.DocumentSnapshot) change {
-	if !snap.Exists() {
-		return func(tx *firestore.Transaction) error { return tx.Create(snap.Ref, q) }
+// take begins a new attempt at each of the records.
+func (c *claim) take(ctx context.Context, due []*loaded, now time.Time, also ...change) ([]store.Record, error) {
+	for _, l := range due {
+		l.doc.Version++
+		l.doc.Attempts++
 	}
-	return update(snap, []firestore.Update{{Path: "allowed", Value: q.Allowed}, {Path: "claims", Value: q.Claims}})
+	records, err := c.lease(ctx, due, now, also...)
+	if err != nil {
+		c.bytes.Add(-sizeOf(due...))
+	}
+	return records, err
+}
+
+func (c *claim) lease(ctx context.Context, all []*loaded, now time.Time, changes ...change) ([]store.Record, error) {
+	for _, l := range all {
+		l.doc.Holder = c.terms.Holder
+		l.doc.Due = now.Add(c.terms.Lease).Truncate(time.Microsecond)
+		l.doc.Updated = now
+		changes = append(changes, update(l.snap, l.doc.fields()...))
+	}
+	records, err := c.db.withLogs(ctx, all)
+	if err != nil {
+		return nil, err
+	}
+	return records, c.db.commit(ctx, changes)
 }

@@ -8,26 +8,29 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
+	"time"
 
 	"cloud.google.com/go/firestore"
 	"google.golang.org/api/option"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/subscriber/subscriber/internal/groupcommit"
 	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/store"
 )
 
-const schemaVersion = 1
+// commitsInFlight is more than one because a commit spends its time on the network.
+const commitsInFlight = 4
 
 // A Store keeps each record in a Firestore document.
 type Store struct {
 	project, database, collection string
 	options                       []option.ClientOption
+	checkInterval                 time.Duration
 
-	watchers wake.Watchers
-	checked  atomic.Bool // whether the schema is known to be ours
+	watchers  wake.Watchers
+	committer *groupcommit.Committer
 
 	mu     sync.Mutex
 	db     *db
@@ -36,10 +39,14 @@ type Store struct {
 
 var _ store.Store = (*Store)(nil)
 
+// A db is a store's client and its places in the database.
 type db struct {
-	client          *firestore.Client
-	records, queues *firestore.CollectionRef
-	schema          *firestore.DocumentRef
+	client                      *firestore.Client
+	records, logs, keys, queues *firestore.CollectionRef
+	schema                      *firestore.DocumentRef
+
+	checker *checker
+	births  birthClock
 }
 
 // An Option changes a default of [New].
@@ -49,7 +56,7 @@ type Option func(*Store)
 func WithDatabase(id string) Option { return func(s *Store) { s.database = id } }
 
 // WithCollection names the records' collection. Without it, or with "", it is "subscriber".
-// The store also uses the two whose names add "_queues" and "_meta".
+// The store also uses those whose names add "_logs", "_keys", "_queues" and "_meta".
 func WithCollection(name string) Option { return func(s *Store) { s.collection = name } }
 
 // WithClientOptions passes options, such as credentials, to Google's client.
@@ -60,26 +67,30 @@ func WithClientOptions(opts ...option.ClientOption) Option {
 // New returns a store in a Google Cloud project. It connects on first use, with
 // Application Default Credentials, or to FIRESTORE_EMULATOR_HOST if that is set.
 func New(project string, opts ...Option) *Store {
-	s := &Store{project: project}
+	s := &Store{project: project, checkInterval: 10 * time.Second}
 	for _, opt := range opts {
 		opt(s)
 	}
-	s.database, s.collection = cmp.Or(s.database, firestore.DefaultDatabaseID), cmp.Or(s.collection, "subscriber")
+	s.database = cmp.Or(s.database, firestore.DefaultDatabaseID)
+	s.collection = cmp.Or(s.collection, "subscriber")
+	s.committer = groupcommit.New(s.commitWrites, commitsInFlight)
 	return s
 }
 
 // Watch implements [store.Store]. It sees only the writes made through s.
 func (s *Store) Watch(ctx context.Context, wake func()) { s.watchers.Watch(ctx, wake) }
 
-// Close implements [store.Store].
+// Close implements [store.Store]. A migration that is under way goes on at the database's next use.
 func (s *Store) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	db := s.db
-	s.db, s.closed = nil, true
+	s.db = nil
+	s.closed = true
 	if db == nil {
 		return nil
 	}
+	db.checker.stop()
 	return db.client.Close()
 }
 
@@ -101,25 +112,42 @@ func (s *Store) connect() (*db, error) {
 	if records == nil {
 		return nil, errors.Join(fmt.Errorf("%w: %q is not the path of a collection", store.ErrRefused, s.collection), client.Close())
 	}
-	s.db = &db{client, records, client.Collection(s.collection + "_queues"), client.Collection(s.collection + "_meta").Doc("schema")}
+	s.db = &db{
+		client:  client,
+		records: records,
+		logs:    client.Collection(s.collection + "_logs"),
+		keys:    client.Collection(s.collection + "_keys"),
+		queues:  client.Collection(s.collection + "_queues"),
+		schema:  client.Collection(s.collection + "_meta").Doc("schema"),
+	}
+	s.db.checker = newChecker(s.db, s.checkInterval)
 	return s.db, nil
 }
 
-// use calls do once the store is connected and its schema checked.
-func use[T any](ctx context.Context, s *Store, do func(*db) (T, error)) (result T, _ error) {
+// ready returns the database once it is in this release's format.
+func (s *Store) ready(ctx context.Context) (*db, error) {
 	db, err := s.connect()
-	if err == nil && !s.checked.Load() {
-		err = untilFresh(ctx, func() error { return db.ensureSchema(ctx) })
-	}
 	if err != nil {
-		return result, explain(err)
+		return nil, err
 	}
-	s.checked.Store(true)
-	got, err := do(db)
+	return db, db.checker.wait(ctx)
+}
+
+// use calls do once the store is ready, and again while it returns errStale.
+func use[T any](ctx context.Context, s *Store, do func(*db) (T, error)) (T, error) {
+	var none, result T
+	db, err := s.ready(ctx)
 	if err != nil {
-		return result, explain(err)
+		return none, explain(err)
 	}
-	return got, nil
+	err = untilFresh(ctx, func() (err error) {
+		result, err = do(db)
+		return err
+	})
+	if err != nil {
+		return none, explain(err)
+	}
+	return result, nil
 }
 
 func explain(err error) error {
@@ -131,35 +159,4 @@ func explain(err error) error {
 	default:
 		return fmt.Errorf("firestore: %w", err)
 	}
-}
-
-func (db *db) ensureSchema(ctx context.Context) error {
-	schema := struct {
-		Version int `firestore:"version"`
-	}{schemaVersion}
-	snap, err := db.read(ctx, db.schema)
-	if status.Code(err) == codes.InvalidArgument { // the project, database or collection
-		return fmt.Errorf("%w: %w", store.ErrRefused, err)
-	} else if err != nil {
-		return err
-	}
-	if !snap.Exists() {
-		return db.commit(ctx, []change{func(tx *firestore.Transaction) error { return tx.Create(db.schema, schema) }})
-	}
-	if err := snap.DataTo(&schema); err != nil {
-		return err
-	}
-	if schema.Version > schemaVersion {
-		return fmt.Errorf("%w: the schema has version %d, and this release knows only %d", store.ErrRefused, schema.Version, schemaVersion)
-	}
-	return nil
-}
-
-// read differs from ref.Get in that a missing document is no error, so NotFound means the database.
-func (db *db) read(ctx context.Context, ref *firestore.DocumentRef) (*firestore.DocumentSnapshot, error) {
-	snaps, err := db.client.GetAll(ctx, []*firestore.DocumentRef{ref})
-	if err != nil {
-		return nil, err
-	}
-	return snaps[0], nil
 }

@@ -3,9 +3,9 @@ package firestore_test
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -13,108 +13,69 @@ import (
 
 	gfirestore "cloud.google.com/go/firestore"
 	"google.golang.org/api/option"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
 	"github.com/subscriber/subscriber/gcp/firestore"
-	"github.com/subscriber/subscriber/internal/storeio"
+	"github.com/subscriber/subscriber/internal/expect"
 	"github.com/subscriber/subscriber/internal/testenv"
 	"github.com/subscriber/subscriber/store"
 	"github.com/subscriber/subscriber/subscribertest"
 )
 
-// A project is an empty project on the emulator.
-type project struct{ address, id string }
-
-func newProject(address string) project {
-	return project{address, "test-" + strings.ToLower(rand.Text()[:12])}
-}
-
-// dial gives the client a ready connection, so that it looks for no credentials or endpoint.
-func (p project) dial(t *testing.T, opts ...grpc.DialOption) []option.ClientOption {
-	conn, err := grpc.NewClient("passthrough:///"+p.address, append(opts, grpc.WithTransportCredentials(insecure.NewCredentials()))...)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return []option.ClientOption{option.WithGRPCConn(conn), option.WithoutAuthentication()}
-}
-
-func (p project) open(t *testing.T, opts ...firestore.Option) *firestore.Store {
-	return p.openWith(t, grpc.EmptyDialOption{}, opts...)
-}
-
-func (p project) openWith(t *testing.T, dial grpc.DialOption, opts ...firestore.Option) *firestore.Store {
-	s := firestore.New(p.id, append(opts, firestore.WithClientOptions(p.dial(t, dial)...))...)
-	t.Cleanup(func() { s.Close() })
-	return s
-}
-
-func write(t *testing.T, s store.Store, writes ...store.Write) {
-	t.Helper()
-	results, err := s.Write(t.Context(), writes)
-	if err := errors.Join(err, errors.Join(results...)); err != nil {
-		t.Fatal(err)
-	}
-}
-
-func version(t *testing.T, s store.Store, id string) int64 {
-	t.Helper()
-	r, err := storeio.Lookup(t.Context(), s, id)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return r.Version
-}
-
 func TestOnEmulator(t *testing.T) {
 	t.Setenv("FIRESTORE_EMULATOR_HOST", "")
-	address := testenv.Firestore(t)
+	emulator := project{address: testenv.Firestore(t), indexed: requireIndexes(readIndexFile(t).indexes())}
 	t.Run("Suite", func(t *testing.T) {
-		indexed := requireIndexes(t)
 		subscribertest.TestStore(t, func(t *testing.T) func() store.Store {
-			p := newProject(address)
-			return func() store.Store { return p.openWith(t, indexed) }
+			p := emulator.another()
+			return func() store.Store { return p.open(t) }
 		})
 	})
 	for name, test := range map[string]func(*testing.T, project){
-		"NewerSchema":   testNewerSchema,
-		"FailedStart":   testFailedStart,
-		"Places":        testPlaces,
-		"SizeLimit":     testSizeLimit,
-		"FullBatch":     testFullBatch,
-		"LargeRecords":  testLargeRecords,
-		"ChangedMidway": testChangedMidway,
+		"NewerSchema":                 testNewerSchema,
+		"FailedStart":                 testFailedStart,
+		"Places":                      testPlaces,
+		"SizeLimits":                  testSizeLimits,
+		"LongLog":                     testLongLog,
+		"LargeRecords":                testLargeRecords,
+		"ChangedMidway":               testChangedMidway,
+		"KeyChangedMidway":            testKeyChangedMidway,
+		"CommitSentTwice":             testCommitSentTwice,
+		"IdlePoll":                    testIdlePoll,
+		"NoFieldIsIndexedByDefault":   testNoFieldIsIndexedByDefault,
+		"Migration":                   testMigration,
+		"MigrationWaitsForIndexes":    testMigrationWaitsForIndexes,
+		"MigrationOfLargeRecords":     testMigrationOfLargeRecords,
+		"MigrationFromTwoProcesses":   testMigrationFromTwoProcesses,
+		"MigrationKilledAtEachWrite":  testMigrationKilledAtEachWrite,
+		"MigrationOutlastsItsCaller":  testMigrationOutlastsItsCaller,
+		"FormerWorkerFails":           testFormerWorkerFails,
+		"FormerWorkerWritesMeanwhile": testFormerWorkerWritesMeanwhile,
+		"FormerWorkerAddsLater":       testFormerWorkerAddsLater,
 	} {
-		t.Run(name, func(t *testing.T) { test(t, newProject(address)) })
+		t.Run(name, func(t *testing.T) { test(t, emulator.another()) })
 	}
 }
 
 func testNewerSchema(t *testing.T, p project) {
-	version(t, p.open(t), "r")
-	client, err := gfirestore.NewClient(t.Context(), p.id, p.dial(t)...)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer client.Close()
-	if _, err := client.Doc("subscriber_meta/schema").Update(t.Context(), []gfirestore.Update{{Path: "version", Value: 2}}); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := p.open(t).Get(t.Context(), "r"); !errors.Is(err, store.ErrRefused) || !strings.Contains(err.Error(), "version 2") {
-		t.Errorf("got %v, want the schema refused", err)
-	}
+	connected := p.open(t, firestore.WithCheckInterval(time.Millisecond))
+	get(t, connected, "r")
+	_, err := p.client(t).Doc("subscriber_meta/schema").Update(t.Context(), []gfirestore.Update{{Path: "version", Value: 3}})
+	expect.NoError(t, err)
+	_, err = p.open(t).Get(t.Context(), "r")
+	expect.Is(t, err, store.ErrRefused)
+	expect.Fails(t, err, "version 3")
+	subscribertest.Eventually(t, "a connected store is refused", func() bool {
+		_, err := connected.Get(t.Context(), "r")
+		return errors.Is(err, store.ErrRefused)
+	})
 }
 
 // The emulator lets everybody in, so the service's answers are put in its place.
 func testFailedStart(t *testing.T, p project) {
 	var answer atomic.Uint32
-	s := p.openWith(t, grpc.WithStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, next grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-		if err := status.Error(codes.Code(answer.Load()), "no"); err != nil {
-			return nil, err
-		}
-		return next(ctx, desc, cc, method, opts...)
-	}))
+	s := p.openWith(t, onRead(func(any) error { return status.Error(codes.Code(answer.Load()), "no") }))
 	for code, refused := range map[codes.Code]bool{
 		codes.Unauthenticated: true, codes.PermissionDenied: true, codes.NotFound: true, codes.InvalidArgument: true, codes.Unknown: false,
 	} {
@@ -124,104 +85,176 @@ func testFailedStart(t *testing.T, p project) {
 		}
 	}
 	answer.Store(uint32(codes.OK))
-	write(t, s, store.Write{Record: store.Record{ID: "r"}})
+	write(t, s, at(store.Put, "r", 0))
 }
 
 func testPlaces(t *testing.T, p project) {
 	for _, s := range []store.Store{p.open(t), p.open(t, firestore.WithDatabase("other")), p.open(t, firestore.WithCollection("other"))} {
-		write(t, s, store.Write{Record: store.Record{ID: "r"}}) // a conflict, if two were one place
+		write(t, s, at(store.Put, "r", 0)) // a conflict, if two were one place
 	}
-	if _, err := p.open(t, firestore.WithCollection("a/b")).Get(t.Context(), "r"); !errors.Is(err, store.ErrRefused) {
-		t.Errorf("got %v, want a document's path refused", err)
-	}
+	_, err := p.open(t, firestore.WithCollection("a/b")).Get(t.Context(), "r")
+	expect.Is(t, err, store.ErrRefused)
+
 	t.Setenv("FIRESTORE_EMULATOR_HOST", p.address)
 	s := firestore.New(p.id, firestore.WithClientOptions(option.WithoutAuthentication()))
 	defer s.Close()
-	if version(t, s, "r") != 1 {
-		t.Error("FIRESTORE_EMULATOR_HOST led elsewhere")
-	}
+	expect.Equal(t, "version at FIRESTORE_EMULATOR_HOST", get(t, s, "r").Version, 1)
 }
 
-func testSizeLimit(t *testing.T, p project) {
-	s, long := p.open(t), strings.Repeat("x", store.MaxID)
-	largest := store.Record{ID: long, Kind: long, Name: long, Parent: long, State: long, Queue: long, Data: make([]byte, 1_040_000)}
-	results, err := s.Write(t.Context(), []store.Write{{Record: store.Record{ID: "over", Data: make([]byte, 1_040_001)}}, {Record: largest}})
-	if err != nil || !errors.Is(results[0], store.ErrTooLarge) || results[1] != nil {
-		t.Fatalf("got %v and %v, want only the first too large", results, err)
+func testSizeLimits(t *testing.T, p project) {
+	const maxData, maxWrite, maxRecord = 1_040_000, 4_000_000, 9_000_000
+	s := p.open(t)
+	long := strings.Repeat("x", store.MaxID)
+	largest := store.Record{ID: long, Kind: "letter", Name: long, Parent: long, State: "cancelled", Queue: long, Key: long, Data: make([]byte, maxData)}
+	entry := bytes.Repeat([]byte("12345678"), (maxWrite-maxData)/8)
+	results := s.Write(t.Context(),
+		store.Write{Record: store.Record{ID: "data", Data: make([]byte, maxData+1)}},
+		store.Write{Record: store.Record{ID: "log"}, Append: make([]byte, maxWrite+1)},
+		store.Write{Record: largest, Append: entry},
+		store.Write{Record: store.Record{ID: "next", Key: long, Data: largest.Data}},
+	)
+	expect.Is(t, results[0], store.ErrTooLarge)
+	expect.Is(t, results[1], store.ErrTooLarge)
+	expect.NoError(t, errors.Join(results[2:]...))
+	expect.Equal(t, "versions of the refused", get(t, s, "data").Version+get(t, s, "log").Version, 0)
+
+	const lengths = 8 // of the two entries that are stored when the third comes
+	log := [][]byte{entry, make([]byte, maxWrite), make([]byte, maxRecord-2*maxWrite-lengths)}
+	for i, entry := range log[1:] {
+		w := at(store.Patch, long, int64(1+i))
+		w.Append = entry
+		write(t, s, w)
 	}
-	if version(t, s, "over") != 0 || version(t, s, long) != 1 {
-		t.Error("the stored records differ from the results")
-	}
+	claimed, err := s.Claim(t.Context(), store.Claim{Holder: long, Lease: time.Hour, Asks: []store.Ask{{Queue: long, Max: 1}}})
+	expect.NoError(t, err)
+	r := claimed.Records[0]
+	expect.Equal(t, "the log is whole", slices.EqualFunc(r.Log, log, bytes.Equal), true)
+	expect.Is(t, s.Write(t.Context(), store.Write{Record: r, Append: []byte("x")})[0], store.ErrTooLarge)
+	write(t, s, store.Write{Record: r}, at(store.Delete, long, r.Version+1))
+	expect.Equal(t, "chunks left", len(p.documents(t, "subscriber_logs")), 0)
+	write(t, s, at(store.Delete, "next", 1))
+	expect.Equal(t, "keys left", len(p.documents(t, "subscriber_keys")), 0)
 }
 
-// drain checks that claims return the records of writes, in order.
-func drain(t *testing.T, s store.Store, writes []store.Write) {
-	t.Helper()
-	for len(writes) > 0 {
-		claimed, err := s.Claim(t.Context(), store.Claim{Queue: "q", Max: store.MaxBatch, Lease: time.Hour})
-		if err != nil || len(claimed) == 0 {
-			t.Fatalf("claimed nothing with %d left: %v", len(writes), err)
-		}
-		for _, r := range claimed {
-			if r.ID != writes[0].ID || !bytes.Equal(r.Data, writes[0].Data) {
-				t.Fatalf("claimed %s, want %s and its data", r.ID, writes[0].ID)
-			}
-			writes = writes[1:]
-		}
+func testLongLog(t *testing.T, p project) {
+	s := p.open(t)
+	var log [][]byte
+	for i := range 40 {
+		w := at(store.Put, "r", int64(i))
+		w.Append = bytes.Repeat([]byte{byte(i)}, 2000)
+		write(t, s, w)
+		log = append(log, w.Append)
 	}
-}
-
-func testFullBatch(t *testing.T, p project) {
-	s, writes := p.open(t), make([]store.Write, store.MaxBatch)
-	for i := range writes {
-		writes[i].ID, writes[i].Queue = fmt.Sprint(i), "q"
-	}
-	write(t, s, writes...)
-	drain(t, s, writes)
+	expect.Equal(t, "chunks", len(p.documents(t, "subscriber_logs")), 2)
+	grown := at(store.Patch, "r", 40)
+	grown.Data = make([]byte, 1_040_000)
+	write(t, s, grown)
+	expect.Equal(t, "log", get(t, s, "r").Log, log)
 }
 
 // Together these records are more than one commit may touch.
 func testLargeRecords(t *testing.T, p project) {
-	s, writes := p.open(t), make([]store.Write, 12)
-	for i := range writes {
-		writes[i].Record = store.Record{ID: fmt.Sprint(i), Queue: "q", Data: bytes.Repeat([]byte{byte(i)}, 1_000_000)}
-		write(t, s, writes[i])
+	s := p.open(t)
+	var want []string
+	var deletes []store.Write
+	for i := range 6 {
+		id := fmt.Sprint(i)
+		write(t, s, store.Write{Record: store.Record{ID: id, Queue: "q", Data: make([]byte, 1_000_000)}})
+		want = append(want, id)
+		deletes = append(deletes, at(store.Delete, id, 2))
 	}
-	drain(t, s, writes)
-	for i, w := range writes {
-		writes[i] = store.Write{Op: store.Delete, Record: store.Record{ID: w.ID, Version: 2}}
-	}
-	write(t, s, writes...)
-	if due, err := s.Due(t.Context(), ""); err != nil || len(due) > 0 {
-		t.Errorf("got %v and %v, want nothing left", due, err)
-	}
+	ask := store.Ask{Queue: "q", Max: store.MaxBatch}
+	expect.Equal(t, "first claim", idsOf(claim(t, s, "", ask).Records), want[:4])
+	expect.Equal(t, "second claim", idsOf(claim(t, s, "", ask).Records), want[4:])
+	write(t, s, deletes...)
+	expect.Equal(t, "queues left", len(claim(t, s, "").Next), 0)
 }
 
-// Another worker writes between a batch's read and its commit.
+// interrupted returns a store whose first commit comes right after another worker's writes.
+func (p project) interrupted(t *testing.T, other store.Store, writes ...store.Write) store.Store {
+	return p.openWith(t, onCommit(func(_ context.Context, send func() error) error {
+		write(t, other, writes...)
+		writes = nil
+		return send()
+	}))
+}
+
 func testChangedMidway(t *testing.T, p project) {
-	at := func(op store.Op, id string, version int64) store.Write {
-		return store.Write{Op: op, Record: store.Record{ID: id, Version: version}}
-	}
 	other := p.open(t)
 	for i, race := range []struct {
 		ours, theirs store.Op
 		version      int64
-	}{{store.Put, store.Put, 0}, {store.Patch, store.Put, 1}, {store.Put, store.Delete, 1}, {store.Delete, store.Patch, 1}} {
-		id, raced := fmt.Sprint(i), false
+	}{{store.Put, store.Put, 0}, {store.Patch, store.Put, 1}, {store.Put, store.Delete, 1}, {store.Delete, store.Patch, 1}, {store.Renew, store.Patch, 1}} {
+		id := fmt.Sprint(i)
 		write(t, other, at(store.Put, "beside"+id, 0))
 		if race.version > 0 {
 			write(t, other, at(store.Put, id, 0))
 		}
-		s := p.openWith(t, grpc.WithUnaryInterceptor(func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, next grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-			if !raced && strings.HasSuffix(method, "/Commit") {
-				raced = true
-				write(t, other, at(race.theirs, id, race.version))
-			}
-			return next(ctx, method, req, reply, cc, opts...)
-		}))
-		results, err := s.Write(t.Context(), []store.Write{at(store.Patch, "beside"+id, 1), at(race.ours, id, race.version)})
-		if err != nil || results[0] != nil || !errors.Is(results[1], store.ErrConflict) || version(t, other, "beside"+id) != 2 {
-			t.Errorf("%+v: got %v and %v, want only the second to conflict", race, results, err)
-		}
+		s := p.interrupted(t, other, at(race.theirs, id, race.version))
+		results := s.Write(t.Context(), at(store.Patch, "beside"+id, 1), at(race.ours, id, race.version))
+		expect.NoError(t, results[0])
+		expect.Is(t, results[1], store.ErrConflict)
+		expect.Equal(t, "version of the other record", get(t, other, "beside"+id).Version, 2)
 	}
+}
+
+func testKeyChangedMidway(t *testing.T, p project) {
+	s := p.open(t)
+	join := func(id string) store.Write { return store.Write{Record: store.Record{ID: id, Queue: "q", Key: "k"}} }
+	leave := func(id string) store.Write { return at(store.Delete, id, 1) }
+	expectHolder := func(id string) {
+		t.Helper()
+		expect.Equal(t, id+" is blocked", get(t, s, id).Blocked, false)
+	}
+	write(t, s, join("a"))
+	write(t, p.interrupted(t, s, leave("a")), join("b"))
+	expectHolder("b")
+	write(t, p.interrupted(t, s, join("c"), join("d"), join("e")), leave("b"))
+	expectHolder("c")
+	write(t, p.interrupted(t, s, leave("d")), leave("c"))
+	expectHolder("e")
+}
+
+// Google's client repeats a commit whose reply is lost, and the conditions of the second fail.
+func testCommitSentTwice(t *testing.T, p project) {
+	var lose atomic.Bool
+	s := p.openWith(t, onCommit(func(_ context.Context, send func() error) error {
+		if lose.Swap(false) {
+			expect.NoError(t, send())
+			return status.Error(codes.Unavailable, "the reply is lost")
+		}
+		return send()
+	}))
+	write(t, s, store.Write{Record: store.Record{ID: "first", Queue: "q"}})
+	lose.Store(true)
+	write(t, s, store.Write{Record: store.Record{ID: "second", Queue: "q"}})
+	lose.Store(true)
+	claimed := claim(t, s, "", store.Ask{Queue: "q", Max: 1}).Records
+	expect.Equal(t, "claimed", idsOf(claimed), []string{"first"})
+	expect.Equal(t, "attempts", []int{get(t, s, "first").Attempts, get(t, s, "second").Attempts}, []int{1, 0})
+}
+
+// Each request of a poll reads one document.
+func testIdlePoll(t *testing.T, p project) {
+	var requests atomic.Int32
+	s := p.openWith(t, onRead(func(any) error {
+		requests.Add(1)
+		return nil
+	}))
+	poll := func() int32 {
+		before := requests.Load()
+		claim(t, s, "run:", store.Ask{Queue: "run:a", Max: 10}, store.Ask{Queue: "run:b", Max: 10, Concurrency: 2, Interval: time.Second})
+		return requests.Load() - before
+	}
+	write(t, s, store.Write{Record: store.Record{ID: "elsewhere", Queue: "expiry"}})
+	expect.Equal(t, "requests for empty queues", poll(), 1)
+	for i := range 5 {
+		write(t, s, store.Write{Record: store.Record{ID: fmt.Sprint(i), Queue: "run:b"}, After: time.Hour})
+	}
+	expect.Equal(t, "requests with a queue of sleeping runs", poll(), 2)
+
+	_, err := p.client(t).Doc("subscriber/end").Delete(t.Context())
+	expect.NoError(t, err)
+	poll()
+	expect.Equal(t, "requests once the end mark is restored", poll(), 2)
 }

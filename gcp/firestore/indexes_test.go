@@ -1,46 +1,70 @@
 package firestore_test
 
 import (
-	"context"
 	"encoding/json"
+	"fmt"
 	"os"
 	"slices"
+	"sync"
 	"testing"
 
 	"cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/subscriber/subscriber/internal/expect"
+	"github.com/subscriber/subscriber/store"
 )
 
 type indexField struct{ FieldPath, Order string }
 
-// requireIndexes fails the test on a query of records that firestore.indexes.json
-// does not cover. The service would refuse it, but the emulator does not.
-func requireIndexes(t *testing.T) grpc.DialOption {
-	var file struct {
-		Indexes []struct{ Fields []indexField }
+type indexFile struct {
+	Indexes        []struct{ Fields []indexField }
+	FieldOverrides []struct {
+		CollectionGroup, FieldPath string
+		Indexes                    []struct{ Order string }
 	}
+}
+
+func readIndexFile(t *testing.T) (file indexFile) {
 	text, err := os.ReadFile("firestore.indexes.json")
-	if err != nil {
-		t.Fatal(err)
+	expect.NoError(t, err)
+	expect.NoError(t, json.Unmarshal(text, &file))
+	return file
+}
+
+// indexes returns the fields of each index on the records.
+func (f indexFile) indexes() (all [][]indexField) {
+	for _, index := range f.Indexes {
+		all = append(all, index.Fields)
 	}
-	if err := json.Unmarshal(text, &file); err != nil {
-		t.Fatal(err)
+	for _, field := range f.FieldOverrides {
+		for _, index := range field.Indexes {
+			all = append(all, []indexField{{field.FieldPath, index.Order}})
+		}
 	}
-	check := func(q *firestorepb.StructuredQuery) {
+	return all
+}
+
+// requireIndexes refuses a query of records that no index covers, as the service does and the emulator does not.
+func requireIndexes(indexes [][]indexField) grpc.DialOption {
+	return onRead(func(request any) error {
+		var q *firestorepb.StructuredQuery
+		switch request := request.(type) {
+		case *firestorepb.RunQueryRequest:
+			q = request.GetStructuredQuery()
+		case *firestorepb.RunAggregationQueryRequest:
+			q = request.GetStructuredAggregationQuery().GetStructuredQuery()
+		}
 		if q == nil || q.GetFrom()[0].GetCollectionId() != "subscriber" {
-			return
+			return nil
 		}
 		needed := indexFor(q)
-		for _, index := range file.Indexes {
-			if slices.Equal(index.Fields, needed) {
-				return
-			}
+		if slices.ContainsFunc(indexes, func(index []indexField) bool { return slices.Equal(index, needed) }) {
+			return nil
 		}
-		t.Errorf("no index has the fields %v", needed)
-	}
-	return grpc.WithStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, next grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-		stream, err := next(ctx, desc, cc, method, opts...)
-		return queryStream{stream, check}, err
+		return status.Errorf(codes.FailedPrecondition, "no index has the fields %v", needed)
 	})
 }
 
@@ -54,27 +78,50 @@ func indexFor(q *firestorepb.StructuredQuery) []indexField {
 	}
 	for _, filter := range append(slices.Clone(q.GetWhere().GetCompositeFilter().GetFilters()), q.GetWhere()) {
 		f := filter.GetFieldFilter()
-		switch field := (indexField{f.GetField().GetFieldPath(), "ASCENDING"}); {
-		case f.GetOp() == firestorepb.StructuredQuery_FieldFilter_EQUAL:
+		field := indexField{f.GetField().GetFieldPath(), "ASCENDING"}
+		if f.GetOp() == firestorepb.StructuredQuery_FieldFilter_EQUAL {
 			equal = append(equal, field)
-		case f != nil && !slices.Contains(ordered, field):
+		} else if f != nil && !slices.Contains(ordered, field) {
 			ordered = append(ordered, field)
 		}
 	}
 	return append(equal, ordered...)
 }
 
-type queryStream struct {
-	grpc.ClientStream
-	check func(*firestorepb.StructuredQuery)
+// This also shows that each index in the file is used.
+func testMigrationWaitsForIndexes(t *testing.T, p project) {
+	p.importFormat1(t, 0)
+	all := readIndexFile(t).indexes()
+	var wg sync.WaitGroup
+	for i, missing := range all {
+		s := p.openWith(t, requireIndexes(slices.Delete(slices.Clone(all), i, i+1)))
+		wg.Go(func() {
+			_, err := s.Get(t.Context(), "r")
+			expect.Is(t, err, store.ErrRefused)
+			expect.Contains(t, fmt.Sprint(err), fmt.Sprint(missing))
+		})
+	}
+	wg.Wait()
+	former := p.formerWorker(t)
+	expect.NoError(t, former.due("run:"))
+	expect.NoError(t, former.checkSchema())
 }
 
-func (s queryStream) SendMsg(m any) error {
-	switch request := m.(type) {
-	case *firestorepb.RunQueryRequest:
-		s.check(request.GetStructuredQuery())
-	case *firestorepb.RunAggregationQueryRequest:
-		s.check(request.GetStructuredAggregationQuery().GetStructuredQuery())
+// A field that the file does not name gets two indexes, which every write pays for.
+func testNoFieldIsIndexedByDefault(t *testing.T, p project) {
+	full := store.Record{ID: "holder", Kind: "k", Name: "n", Parent: "p", State: "s", Queue: "q", Priority: 1, Attempts: 1, Key: "k", Data: []byte("d")}
+	s := p.open(t)
+	write(t, s, store.Write{Record: full, Append: make([]byte, 100_000)}, store.Write{Record: store.Record{ID: "blocked", Key: "k"}})
+	claim(t, s, "", store.Ask{Queue: "q", Max: 1})
+	named := map[string]bool{}
+	for _, field := range readIndexFile(t).FieldOverrides {
+		named[field.CollectionGroup+"."+field.FieldPath] = true
 	}
-	return s.ClientStream.SendMsg(m)
+	for _, collection := range []string{"subscriber", "subscriber_logs"} {
+		for _, fields := range p.documents(t, collection) {
+			for name := range fields {
+				expect.Equal(t, collection+"."+name+" is in the file", named[collection+"."+name], true)
+			}
+		}
+	}
 }

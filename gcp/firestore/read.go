@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"cloud.google.com/go/firestore"
@@ -15,99 +14,86 @@ import (
 
 // Get implements [store.Store].
 func (s *Store) Get(ctx context.Context, ids ...string) ([]store.Record, error) {
-	return use(ctx, s, func(db *db) ([]store.Record, error) { return decodeAll(db.snapshots(ctx, ids)) })
-}
-
-func (db *db) snapshots(ctx context.Context, ids []string) ([]*firestore.DocumentSnapshot, error) {
-	if len(ids) == 0 {
-		return nil, nil
-	}
-	refs := make([]*firestore.DocumentRef, len(ids))
-	for i, id := range ids {
-		refs[i] = db.records.Doc(key(id))
-	}
-	return db.client.GetAll(ctx, refs)
-}
-
-// Due implements [store.Store]. It reads the first record of each queue,
-// however many wait behind it.
-func (s *Store) Due(ctx context.Context, prefix string) (map[string]time.Duration, error) {
-	return use(ctx, s, func(db *db) (map[string]time.Duration, error) {
-		due := map[string]time.Duration{}
-		var now, earliest time.Time
-		heads := db.records.Select("queue", "due").
-			OrderBy("queue", firestore.Asc).OrderBy("due", firestore.Asc).OrderBy("created", firestore.Asc).Limit(1)
-		for next := heads.Where("queue", ">=", prefix); ; {
-			snaps, err := next.Documents(ctx).GetAll()
-			head, err := decodeAll(snaps, err)
-			if err != nil {
-				return nil, err
-			}
-			if len(head) == 0 || !strings.HasPrefix(head[0].Queue, prefix) {
-				break
-			}
-			if now = snaps[0].ReadTime; len(due) == 0 || head[0].Due.Before(earliest) {
-				earliest = head[0].Due
-			}
-			due[head[0].Queue], next = head[0].Due.Sub(now), heads.Where("queue", ">", head[0].Queue)
+	return use(ctx, s, func(db *db) ([]store.Record, error) {
+		all, err := db.loadRecords(ctx, ids)
+		if err != nil {
+			return nil, err
 		}
-		if len(due) == 0 {
-			return due, nil
-		}
-		return due, db.delayByRates(ctx, due, earliest)
+		return db.withLogs(ctx, all)
 	})
 }
 
-// delayByRates reads only the rates that could hold back a record due at earliest.
-func (db *db) delayByRates(ctx context.Context, due map[string]time.Duration, earliest time.Time) error {
-	snaps, err := db.queues.Where("allowed", ">", earliest).Documents(ctx).GetAll()
-	for _, snap := range snaps {
-		var q queueDocument
-		if err := snap.DataTo(&q); err != nil {
-			return err
-		}
-		if d, ok := due[q.Queue]; ok {
-			due[q.Queue] = max(d, q.Allowed.Sub(snap.ReadTime))
-		}
-	}
-	return err
+// Peek implements [store.Store].
+func (s *Store) Peek(ctx context.Context, ids ...string) ([]store.Record, error) {
+	return use(ctx, s, func(db *db) ([]store.Record, error) {
+		all, err := db.loadRecords(ctx, ids)
+		return withoutLogs(all), err
+	})
 }
 
-// matching reports false if no record can match, since a query holds only text.
-func (db *db) matching(f store.Filter) (firestore.Query, bool) {
-	q := db.records.Where("kind", "==", f.Kind).Where("state", "==", f.State)
-	if f.Parent != "" {
-		q = q.Where("parent", "==", f.Parent)
+func (db *db) loadRecords(ctx context.Context, ids []string) ([]*loaded, error) {
+	refs := make([]*firestore.DocumentRef, len(ids))
+	for i, id := range ids {
+		refs[i] = db.records.Doc(hash(id))
 	}
-	if f.Name != "" {
-		q = q.Where("name", "==", f.Name)
+	snaps, err := db.readAll(ctx, refs)
+	if err != nil {
+		return nil, err
 	}
-	return q.OrderBy("created", firestore.Desc).OrderBy("id", firestore.Desc),
-		utf8.ValidString(strings.Join([]string{f.Kind, f.State, f.Parent, f.Name}, " "))
+	return loadAll(snaps, db.migrateFound(ctx, snaps))
+}
+
+// isText reports whether any record can match, since a query holds only text.
+func isText(f store.Filter) bool {
+	return utf8.ValidString(strings.Join([]string{f.Kind, f.State, f.Parent, f.Name}, " "))
 }
 
 // List implements [store.Store].
 func (s *Store) List(ctx context.Context, f store.Filter) ([]store.Record, error) {
 	return use(ctx, s, func(db *db) ([]store.Record, error) {
-		q, ok := db.matching(f)
-		if !ok {
+		if !isText(f) {
 			return nil, nil
 		}
+		q := db.matching(f)
 		if f.Before != nil {
-			q = q.StartAfter(f.Before.Created, f.Before.ID)
+			q = q.StartAfter(f.Before.Changed, f.Before.ID)
 		}
-		return decodeAll(q.Limit(f.Limit).Documents(ctx).GetAll())
+		all, err := loadAll(q.Documents(ctx).GetAll())
+		if err != nil || f.Brief {
+			return withoutLogs(all), err
+		}
+		return db.withLogs(ctx, all)
 	})
 }
 
 // Count implements [store.Store].
 func (s *Store) Count(ctx context.Context, f store.Filter) (int, error) {
 	return use(ctx, s, func(db *db) (int, error) {
-		q, ok := db.matching(f)
-		if !ok {
+		if !isText(f) {
 			return 0, nil
 		}
-		return count(ctx, q)
+		return count(ctx, db.matching(f))
+	})
+}
+
+// Backlogs implements [store.Store].
+func (s *Store) Backlogs(ctx context.Context, prefix string) (map[string]store.Backlog, error) {
+	return use(ctx, s, func(db *db) (map[string]store.Backlog, error) {
+		oldest, _, err := db.heads(ctx, prefix, []string{"queue"}, "created")
+		if err != nil {
+			return nil, err
+		}
+		all := map[string]store.Backlog{}
+		for _, d := range oldest {
+			n, err := count(ctx, db.byAge(d.Queue))
+			if err != nil {
+				return nil, err
+			}
+			if n > 0 {
+				all[d.Queue] = store.Backlog{Count: n, Oldest: d.Created}
+			}
+		}
+		return all, nil
 	})
 }
 
