@@ -62,8 +62,8 @@ func (b broker) tls() {
 	refuses(b, b.open("q", rabbitmq.WithTLS(&tls.Config{RootCAs: roots})))
 }
 
-// listen returns the address of a server that is no broker.
-func listen(t *testing.T, serve func(net.Conn)) string {
+// listen returns the address of a server on loopback.
+func listen(t testing.TB, serve func(net.Conn)) string {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	expect.NoError(t, err)
 	t.Cleanup(func() { _ = l.Close() })

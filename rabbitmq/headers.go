@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -31,16 +32,21 @@ const (
 // A carrier is the one extra AMQP header, for what AMQP has no place for.
 type carrier struct {
 	id       string
-	direct   bool  // sent straight to the queue, by a route that is not the message's own
-	releases int64 // times that the message was put in a wait queue
-	headers  []any // names and values by turns, since a table's names are short
+	due      time.Time // the end of its wait in a wait queue, or zero
+	direct   bool      // sent straight to the queue, by a route that is not the message's own
+	releases int64     // times that the message was put in a wait queue
+	headers  []any     // names and values by turns, since a table's names are short
 }
 
-// The sum ties a carrier to its body: clients copy headers on to new messages.
+// bodySum ties a carrier to its body, since clients copy headers on to new messages.
 func bodySum(body []byte) int64 { return int64(crc32.ChecksumIEEE(body)) }
 
 func (c carrier) table(body []byte) amqp.Table {
-	return amqp.Table{"id": c.id, "sum": bodySum(body), "direct": c.direct, "releases": c.releases, "headers": c.headers}
+	t := amqp.Table{"id": c.id, "sum": bodySum(body), "direct": c.direct, "releases": c.releases, "headers": c.headers}
+	if !c.due.IsZero() {
+		t["due"] = c.due.UnixMilli()
+	}
+	return t
 }
 
 func carrierOf(d *amqp.Delivery) (c carrier) {
@@ -49,6 +55,9 @@ func carrierOf(d *amqp.Delivery) (c carrier) {
 		c.direct, _ = t["direct"].(bool)
 		c.releases, _ = t["releases"].(int64)
 		c.headers, _ = t["headers"].([]any)
+		if due, ok := t["due"].(int64); ok {
+			c.due = time.UnixMilli(due)
+		}
 	}
 	return c
 }
@@ -84,7 +93,7 @@ func encode(m subscriber.Message, c carrier) amqp.Publishing {
 			c.headers = append(c.headers, key, value)
 		default:
 			if _, traced := p.Headers[name]; !traced {
-				p.Headers[name] = value
+				p.Headers[name] = wireValue(value)
 			}
 		}
 	}
@@ -111,12 +120,41 @@ func decode(d *amqp.Delivery, c carrier) subscriber.Message {
 		if name == carrierName && c.id != "" || c.releases > 0 && byBroker(name) {
 			continue
 		}
-		headers[headerPrefix+name] = fmt.Sprint(value)
+		headers[headerPrefix+name] = fmt.Sprint(bytesAsText(value))
 	}
 	for i := 1; i < len(c.headers); i += 2 {
 		headers[fmt.Sprint(c.headers[i-1])] = fmt.Sprint(c.headers[i])
 	}
 	return subscriber.Message{Headers: headers, Body: d.Body}
+}
+
+// wireValue sends what is not text as a byte array, since clients decode AMQP strings as UTF-8.
+func wireValue(value string) any {
+	if utf8.ValidString(value) {
+		return value
+	}
+	return []byte(value)
+}
+
+// bytesAsText makes strings of the byte arrays in a header's value, which fmt would print as lists of numbers.
+func bytesAsText(value any) any {
+	switch v := value.(type) {
+	case []byte:
+		return string(v)
+	case []any:
+		items := make([]any, len(v))
+		for i, item := range v {
+			items[i] = bytesAsText(item)
+		}
+		return items
+	case amqp.Table:
+		fields := make(amqp.Table, len(v))
+		for name, item := range v {
+			fields[name] = bytesAsText(item)
+		}
+		return fields
+	}
+	return value
 }
 
 // wireSize is at least the size of a header's value in a frame.

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/google/uuid"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/subscriber/subscriber"
@@ -24,65 +25,68 @@ const generation = 1 << 15
 // would lose one.
 type identities struct {
 	mu            sync.Mutex
-	recent, older map[fingerprint]*family
+	recent, older map[fingerprint]*group
 }
 
 // A fingerprint is the same on each delivery of a message.
 type fingerprint [16]byte
 
-// A family is the messages that share a fingerprint.
-type family struct {
+// A group is the messages that share a fingerprint.
+type group struct {
 	several bool     // more than one has been seen
 	claims  []*claim // not yet acked
 }
 
 // A claim is an ID lent to one delivery.
 type claim struct {
-	id     string
-	family *family
-	link   context.Context
-	freed  bool
+	id         string
+	group      *group
+	connection context.Context // ends when the broker has the message back
+	freed      bool
 }
 
-func (c *claim) requeued() bool { return c.freed || c.link.Err() != nil }
+func (c *claim) requeued() bool { return c.freed || c.connection.Err() != nil }
 
-func (ids *identities) claim(link context.Context, m subscriber.Message, wire *amqp.Delivery) *claim {
+func (ids *identities) claim(connection context.Context, m subscriber.Message, wire *amqp.Delivery) *claim {
 	key := fingerprintOf(m, wire)
 	ids.mu.Lock()
 	defer ids.mu.Unlock()
-	f, known := ids.family(key)
-	c := &claim{family: f, link: link}
+	g, known := ids.groupOf(key)
+	c := &claim{group: g, connection: connection}
 	if wire.Redelivered {
-		if i := slices.IndexFunc(f.claims, (*claim).requeued); i >= 0 {
-			c.id, f.claims[i] = f.claims[i].id, c
+		if i := slices.IndexFunc(g.claims, (*claim).requeued); i >= 0 {
+			c.id = g.claims[i].id
+			g.claims[i] = c
 			return c
 		}
 	}
-	f.several = f.several || known && !wire.Redelivered || len(f.claims) > 0
-	if wire.MessageId != "" && !f.several {
+	g.several = g.several || known && !wire.Redelivered || len(g.claims) > 0
+	if wire.MessageId != "" && !g.several {
 		c.id = hex.EncodeToString(key[:]) // any process would give it this one
 	} else {
 		c.id = rand.Text()
 	}
-	if len(f.claims) >= generation { // those that went to other subscribers are never acked here
-		f.claims = slices.DeleteFunc(f.claims, (*claim).requeued)
+	if len(g.claims) >= generation { // those that went to other subscribers are never acked here
+		g.claims = slices.DeleteFunc(g.claims, (*claim).requeued)
 	}
-	f.claims = append(f.claims, c)
+	g.claims = append(g.claims, c)
 	return c
 }
 
-func (ids *identities) family(key fingerprint) (f *family, known bool) {
-	if f, known = ids.recent[key]; known {
-		return f, true
+func (ids *identities) groupOf(key fingerprint) (g *group, known bool) {
+	if g, known := ids.recent[key]; known {
+		return g, true
 	}
-	if f, known = ids.older[key]; !known {
-		f = &family{}
+	g, known = ids.older[key]
+	if !known {
+		g = &group{}
 	}
 	if ids.recent == nil || len(ids.recent) >= generation {
-		ids.older, ids.recent = ids.recent, map[fingerprint]*family{}
+		ids.older = ids.recent
+		ids.recent = map[fingerprint]*group{}
 	}
-	ids.recent[key] = f
-	return f, known
+	ids.recent[key] = g
+	return g, known
 }
 
 // free keeps the ID for the message's next delivery.
@@ -99,7 +103,7 @@ func (ids *identities) drop(c *claim) {
 	if c != nil {
 		ids.mu.Lock()
 		defer ids.mu.Unlock()
-		c.family.claims = slices.DeleteFunc(c.family.claims, func(other *claim) bool { return other == c })
+		c.group.claims = slices.DeleteFunc(c.group.claims, func(other *claim) bool { return other == c })
 	}
 }
 
@@ -115,3 +119,6 @@ func fingerprintOf(m subscriber.Message, wire *amqp.Delivery) fingerprint {
 	h.Write(m.Body)
 	return fingerprint(h.Sum(nil))
 }
+
+// messageIDFor returns the UUID that stands in for a missing message_id. It lasts as long as the ID does.
+func messageIDFor(id string) string { return uuid.NewSHA1(uuid.NameSpaceOID, []byte(id)).String() }

@@ -7,15 +7,22 @@
 package rabbitmq
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
+	"net/url"
+	"strconv"
+	"strings"
 	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/queue"
 )
 
 // maxSize is the default max_message_size of RabbitMQ 4.
@@ -25,13 +32,20 @@ var errClosed = errors.New("the queue is closed")
 
 // A Queue is one queue of a broker. It is declared, durable, if it does not exist.
 type Queue struct {
-	url, name string
-	tls       *tls.Config
-	responses bool
-	ids       identities
+	url, name     string
+	tls           *tls.Config
+	bindings      []Binding
+	fixedPrefetch int
 
-	// Each has its own connection: a broker short of memory or disk stops
-	// reading from publishers, and acks must still get through.
+	responses            bool
+	exchange, routingKey string // for a response with no route of its own
+
+	ids      identities
+	prefetch prefetchPolicy
+	timing   timing
+
+	// Sending and receiving have a connection each: a broker short of memory or
+	// disk stops reading from publishers, and acks must still get through.
 	mu     sync.Mutex
 	out    *publisher
 	in     *receiver
@@ -39,94 +53,150 @@ type Queue struct {
 }
 
 var (
-	_ subscriber.Queue   = (*Queue)(nil)
-	_ subscriber.Checker = (*Queue)(nil)
+	_ subscriber.Queue       = (*Queue)(nil)
+	_ subscriber.Checker     = (*Queue)(nil)
+	_ subscriber.BatchSender = (*Queue)(nil)
+	_ queue.Prefetcher       = (*Queue)(nil)
+	_ queue.Measurer         = (*Queue)(nil)
 )
-
-// An Option configures a [Queue].
-type Option func(*Queue)
-
-// WithTLS sets the authorities and the client certificate for an amqps:// URL.
-func WithTLS(config *tls.Config) Option {
-	return func(q *Queue) { q.tls = config }
-}
-
-// Responses makes Send route by the headers rabbitmq.exchange and
-// rabbitmq.routing_key, as a response queue must. A message that lacks either
-// still goes to the named queue.
-func Responses() Option {
-	return func(q *Queue) { q.responses = true }
-}
 
 // New returns the named queue of the broker at an amqp:// or amqps:// URL. It
 // makes no connection.
-func New(url, queue string, opts ...Option) *Queue {
-	q := &Queue{url: url, name: queue}
+func New(url, name string, opts ...Option) *Queue {
+	q := &Queue{url: strings.TrimSpace(url), name: name, timing: defaultTiming}
 	for _, opt := range opts {
 		opt(q)
 	}
+	q.prefetch.configure(q.fixedPrefetch)
 	return q
+}
+
+// Validate reports a faulty URL or option. It makes no connection.
+func (q *Queue) Validate() error {
+	_, err := q.dialConfig()
+	return err
 }
 
 // Info describes the queue.
 func (q *Queue) Info() subscriber.QueueInfo {
-	return subscriber.QueueInfo{System: "rabbitmq", Name: q.name, MaxSize: maxSize, Delays: true}
+	info := subscriber.QueueInfo{System: "rabbitmq", Name: q.label(), MaxSize: maxSize, Delays: true, CountsReturns: true}
+	if uri, err := parseURL(q.url); err == nil {
+		info.Place = net.JoinHostPort(uri.Host, strconv.Itoa(uri.Port)) + "/" + url.PathEscape(uri.Vhost)
+	}
+	return info
 }
 
-// Check connects, and declares the queue if it does not exist.
+// Depth returns the number of messages that no consumer holds. Retries in wait
+// queues are not among them, and the broker does not tell a message's age.
+func (q *Queue) Depth(ctx context.Context) (queue.Depth, error) {
+	if q.name == "" {
+		return queue.Depth{}, q.wrap(errors.ErrUnsupported)
+	}
+	p, err := q.publisher(ctx)
+	if err != nil {
+		return queue.Depth{}, q.wrap(err)
+	}
+	var state amqp.Queue
+	err = await(ctx, func() (err error) {
+		state, err = p.conn.inspect(q.name)
+		return err
+	})
+	switch {
+	case code(err) == amqp.NotFound:
+		return queue.Depth{OldestAge: -1}, nil
+	case code(err) == amqp.AccessRefused:
+		return queue.Depth{}, q.wrap(fmt.Errorf("%w: %w", errors.ErrUnsupported, err))
+	case err != nil:
+		return queue.Depth{}, q.wrap(err)
+	}
+	return queue.Depth{Messages: state.Messages, OldestAge: -1}, nil
+}
+
+// label names even a response queue that is only a route.
+func (q *Queue) label() string { return cmp.Or(q.name, q.exchange, q.routingKey, "reply_to") }
+
+// Check connects, declares the queue if it does not exist, and binds it.
 func (q *Queue) Check(ctx context.Context) error {
 	p, err := q.publisher(ctx)
-	if err == nil {
-		err = await(ctx, func() error { return p.declare(q.name, nil) })
+	if err == nil && q.name != "" {
+		err = await(ctx, func() error { return q.setUp(p.conn) })
 	}
 	return q.wrap(err)
 }
 
-// Send returns once the broker has confirmed the message. The error wraps
-// [subscriber.ErrUndeliverable] if its headers route it to no queue.
-func (q *Queue) Send(ctx context.Context, m subscriber.Message) error {
-	if len(m.Body) > maxSize {
-		return q.wrap(fmt.Errorf("%w: a body of %d bytes, over the limit of %d", subscriber.ErrTooLarge, len(m.Body), maxSize))
+func (q *Queue) setUp(conn *connection) error {
+	if err := conn.declare(q.name, nil); err != nil {
+		return err
 	}
-	exchange, hasExchange := m.Headers[headerExchange]
-	key, hasKey := m.Headers[headerRoutingKey]
-	if q.responses && hasExchange && hasKey {
-		return q.wrap(q.route(ctx, &outgoing{exchange: exchange, key: key, Publishing: encode(m, carrier{})}))
+	for _, b := range q.bindings {
+		if err := conn.bind(q.name, b); err != nil {
+			return err
+		}
 	}
-	return q.wrap(q.publish(ctx, &outgoing{key: q.name, own: true, Publishing: encode(m, carrier{direct: true})}))
+	return nil
 }
 
-// Receive waits for the first message, and asks the broker for about limit.
+// Receive waits for the first message, and returns it with others that the broker has sent ahead.
 func (q *Queue) Receive(ctx context.Context, limit int) ([]*subscriber.Delivery, error) {
+	for {
+		r, err := q.receiver()
+		if err != nil {
+			return nil, q.wrap(err)
+		}
+		got, err := r.receive(ctx, max(limit, 1))
+		if !errors.Is(err, errStartOver) {
+			return got, q.wrap(err)
+		}
+	}
+}
+
+// Prefetch sizes the prefetch for handlers with this many slots in all, whose
+// longest timeout is given, or is 0 if they have none. A Subscriber calls it.
+func (q *Queue) Prefetch(slots int, longest time.Duration) {
+	if q.fixedPrefetch == 0 {
+		q.prefetch.configure(prefetchFor(slots, longest))
+	}
+}
+
+// StopPrefetch gives every unsettled message back to the broker, in order.
+// A later Receive starts over. A Subscriber calls it at the end of a shutdown.
+func (q *Queue) StopPrefetch() {
 	q.mu.Lock()
-	if q.closed {
-		q.mu.Unlock()
-		return nil, q.wrap(errClosed)
-	}
-	if q.in == nil || q.in.life.Err() != nil {
-		q.in = newReceiver(q)
-	}
-	r := q.in
+	in := q.in
 	q.mu.Unlock()
-	got, err := r.receive(ctx, limit)
-	return got, q.wrap(err)
+	if in != nil {
+		in.conn.close()
+	}
 }
 
 // Close ends the connections, and the broker takes back what is unsettled.
 func (q *Queue) Close() error {
 	q.mu.Lock()
-	in, out := q.in, q.out
+	out := q.out
 	q.closed = true
 	q.mu.Unlock()
 	var wg sync.WaitGroup
-	if in != nil {
-		wg.Go(in.close)
-	}
+	wg.Go(q.StopPrefetch)
 	if out != nil {
-		wg.Go(out.close)
+		wg.Go(out.conn.close)
 	}
 	wg.Wait()
 	return nil
+}
+
+func (q *Queue) receiver() (*receiver, error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.closed {
+		return nil, errClosed
+	}
+	if q.name == "" {
+		return nil, fmt.Errorf("%w: a queue's name has 1 to %d bytes", subscriber.ErrRefused, maxName)
+	}
+	if q.in == nil || q.in.conn.life.Err() != nil {
+		q.in = newReceiver(q)
+	}
+	return q.in, nil
 }
 
 func (q *Queue) publisher(ctx context.Context) (*publisher, error) {
@@ -135,45 +205,19 @@ func (q *Queue) publisher(ctx context.Context) (*publisher, error) {
 		q.mu.Unlock()
 		return nil, errClosed
 	}
-	if q.out == nil || q.out.life.Err() != nil {
+	if q.out == nil || q.out.conn.life.Err() != nil {
 		q.out = newPublisher(q)
 	}
 	p := q.out
 	q.mu.Unlock()
-	return p, p.wait(ctx)
-}
-
-func (q *Queue) publish(ctx context.Context, o *outgoing) error {
-	p, err := q.publisher(ctx)
-	if err != nil {
-		return err
-	}
-	return p.publish(ctx, o)
-}
-
-func (q *Queue) route(ctx context.Context, o *outgoing) error {
-	err := q.publish(ctx, o)
-	if !o.directReply() || code(err) != amqp.InternalError {
-		return err
-	}
-	// A malformed direct reply-to address crashes its connection. One of its own
-	// shows whether this message was the cause.
-	p := newPublisher(q)
-	defer p.end(errClosed)
-	if err = p.wait(ctx); err != nil {
-		return err
-	}
-	if err = p.publish(ctx, o); code(err) == amqp.InternalError {
-		return fmt.Errorf("%w: the broker cannot read the reply address %q", subscriber.ErrUndeliverable, o.key)
-	}
-	return err
+	return p, p.conn.wait(ctx)
 }
 
 func (q *Queue) wrap(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("rabbitmq queue %q: %w", q.name, err)
+	return fmt.Errorf("rabbitmq queue %q: %w", q.label(), err)
 }
 
 // await runs a call of the client library, which takes no context, and stops

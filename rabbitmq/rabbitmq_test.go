@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"sync"
 	"testing"
 	"time"
 
@@ -20,12 +21,57 @@ type headers = map[string]string
 
 var kinds = []string{"classic", "quorum"}
 
-// TestBroker runs everything on one node, since a node takes seconds to start.
-func TestBroker(t *testing.T) {
-	node := testenv.RabbitMQ(t)
-	run := func(name string, test func(broker)) {
-		t.Run(name, func(t *testing.T) { test(broker{t, node}) })
+func TestRabbitMQ3(t *testing.T) {
+	t.Parallel()
+	testNode(t, testenv.RabbitMQ(t))
+}
+
+func TestRabbitMQ4(t *testing.T) {
+	t.Parallel()
+	testNode(t, testenv.RabbitMQ4(t))
+}
+
+// testNode runs everything on one node, since a node takes seconds to start.
+func testNode(t *testing.T, node *testenv.RabbitMQServer) {
+	tests := map[string]func(broker){
+		"HeadersFromClient":  broker.headersFromClient,
+		"HeadersToClient":    broker.headersToClient,
+		"HeadersCarried":     broker.headersCarried,
+		"BinaryHeaders":      broker.binaryHeaders,
+		"MissingMessageID":   broker.missingMessageID,
+		"Undeliverable":      broker.undeliverable,
+		"DirectReplyTo":      broker.directReplyTo,
+		"DeletedQueue":       broker.deletedQueue,
+		"FullQueue":          broker.fullQueue,
+		"SendAll":            broker.sendAll,
+		"Refused":            broker.refused,
+		"AutoDelete":         broker.autoDelete,
+		"TLS":                broker.tls,
+		"IDs":                broker.ids,
+		"Delays":             broker.delays,
+		"DeliveryLimit":      broker.deliveryLimit,
+		"LeastPrivilege":     broker.leastPrivilege,
+		"Bindings":           broker.bindings,
+		"ResponseRoutes":     broker.responseRoutes,
+		"ResponseQueue":      broker.responseQueue,
+		"UnroutableResponse": broker.unroutableResponse,
+		"ManyRestarts":       broker.manyRestarts,
+		"ExpiresPolicy":      broker.expiresPolicy,
+		"WaitQueueWithLimit": broker.waitQueueWithLimit,
 	}
+	for _, kind := range kinds {
+		tests["Prefetch/"+kind] = func(b broker) { b.prefetch(kind) }
+		tests["Stale/"+kind] = func(b broker) { b.stale(kind) }
+		tests["SingleActive/"+kind] = func(b broker) { b.singleActive(kind) }
+		tests["BlockingBesideFast/"+kind] = func(b broker) { b.blockingBesideFast(kind) }
+		tests["OrderThroughShutdowns/"+kind] = func(b broker) { b.orderThroughShutdowns(kind) }
+	}
+	// These mostly wait, so they all run at once, whatever -parallel says.
+	var wg sync.WaitGroup
+	for name, test := range tests {
+		wg.Go(func() { t.Run(name, func(t *testing.T) { test(broker{t, node}) }) })
+	}
+	wg.Wait()
 	for _, kind := range kinds {
 		t.Run("Conformance/"+kind, func(t *testing.T) {
 			subscribertest.TestQueue(t, func(t *testing.T) func() subscriber.Queue {
@@ -34,28 +80,8 @@ func TestBroker(t *testing.T) {
 			})
 		})
 	}
-	run("HeadersFromClient", broker.headersFromClient)
-	run("HeadersToClient", broker.headersToClient)
-	run("HeadersCarried", broker.headersCarried)
-	run("DirectReplyTo", broker.directReplyTo)
-	run("Undeliverable", broker.undeliverable)
-	run("DeletedQueue", broker.deletedQueue)
-	run("FullQueue", broker.fullQueue)
-	run("Refused", broker.refused)
-	run("AutoDelete", broker.autoDelete)
-	run("TLS", broker.tls)
-	run("IDs", broker.ids)
-	run("Delays", broker.delays)
-	run("DeliveryLimit", broker.deliveryLimit)
-	run("NoRightToDelay", broker.noRightToDelay)
-	for _, kind := range kinds {
-		run("Prefetch/"+kind, func(b broker) { b.prefetch(kind) })
-		run("Expiry/"+kind, func(b broker) { b.expiry(kind) })
-		run("Order/"+kind, func(b broker) { b.order(kind) })
-	}
-	run("UnroutableResponse", broker.unroutableResponse)
-	run("Blocked", broker.blocked)
-	run("Restart", broker.restart)
+	t.Run("Blocked", func(t *testing.T) { broker{t, node}.blocked() })
+	t.Run("Restart", func(t *testing.T) { broker{t, node}.restart() })
 }
 
 type broker struct {
@@ -96,6 +122,21 @@ func (b broker) receive(q subscriber.Queue, n int) (all []*subscriber.Delivery) 
 func (b broker) next(q subscriber.Queue) *subscriber.Delivery {
 	b.Helper()
 	return b.receive(q, 1)[0]
+}
+
+// expectNone checks that a queue yields nothing for a while.
+func (b broker) expectNone(what string, q subscriber.Queue, d time.Duration) {
+	b.Helper()
+	got, err := q.Receive(b.within(d), 1)
+	expect.NoError(b, err)
+	expect.Equal(b, what, len(got), 0)
+}
+
+func (b broker) ack(deliveries ...*subscriber.Delivery) {
+	b.Helper()
+	for _, d := range deliveries {
+		expect.NoError(b, d.Ack(b.Context()))
+	}
 }
 
 // client returns the channel of an ordinary AMQP client.

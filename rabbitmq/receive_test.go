@@ -4,9 +4,9 @@ import (
 	"crypto/rand"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
+	"github.com/google/uuid"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/subscriber/subscriber"
@@ -77,13 +77,13 @@ func (b broker) delays() {
 	b.publish("", name, numbered(2)...)
 	q := b.open(name)
 	held := b.receive(q, 2)
-	expect.NoError(b, held[0].Release(b.Context(), 3*time.Hour))
+	expect.NoError(b, held[0].Release(b.Context(), 4*time.Minute))
 	expect.NoError(b, held[1].Release(b.Context(), 100*time.Millisecond))
 	expect.NoError(b, q.Close())
 
 	d := b.next(b.open(name))
 	expect.Equal(b, "the message with the short delay", []any{string(d.Body), d.ID, d.Attempt}, []any{"1", held[1].ID, 2})
-	b.awaitReady(name+".wait.16384s", 1)
+	b.awaitReady(name+".wait.256s", 1)
 	b.awaitReady(name, 0)
 }
 
@@ -95,38 +95,6 @@ func (b broker) deliveryLimit() {
 		expect.Equal(b, "attempt", d.Attempt, attempt)
 		expect.NoError(b, d.Release(b.Context(), time.Nanosecond))
 	}
-}
-
-func (b broker) noRightToDelay() {
-	name := b.declare("classic")
-	b.Ctl(b, "add_user", "limited", "limited")
-	b.Ctl(b, "set_permissions", "limited", "^$", "^amq.default$", "^"+name+"$")
-	url := strings.ReplaceAll(b.URL, "guest", "limited")
-	q := open(b, url, name)
-	expect.NoError(b, q.Check(b.Context()))
-	expect.NoError(b, b.send(q, nil, ""))
-	first, start := b.next(q), time.Now()
-	expect.Is(b, first.Release(b.Context(), 300*time.Millisecond), subscriber.ErrRefused)
-	expect.Equal(b, "ID", b.next(q).ID, first.ID)
-	expect.Equal(b, "redelivered before the delay", time.Since(start) < 300*time.Millisecond, false)
-
-	_, err := open(b, url, b.declare("classic")).Receive(b.within(time.Minute), 1)
-	expect.Is(b, err, subscriber.ErrRefused)
-}
-
-func (b broker) prefetch(kind string) {
-	name := b.declare(kind)
-	b.publish("", name, numbered(100)...)
-	q := b.open(name)
-	one := b.next(q)
-	b.awaitReady(name, 99)
-	held := b.receive(q, 20)
-	b.awaitReady(name, 79)
-	// The caller is busy from here on, so acks must not draw in more for long.
-	for _, d := range append(held, one) {
-		expect.NoError(b, d.Ack(b.Context()))
-	}
-	expect.Equal(b, "messages left for another subscriber", len(idsOf(b.receive(b.open(name), 79))), 79)
 }
 
 func (b broker) autoDelete() {
@@ -141,21 +109,61 @@ func (b broker) autoDelete() {
 	}
 }
 
-// A queue that expires outlasts a handler that runs until its twin has expired.
-func (b broker) expiry(kind string) {
-	name := b.declareWith(amqp.Table{"x-queue-type": kind, "x-expires": 4000})
-	b.publish("", name, numbered(3)...)
+func (b broker) missingMessageID() {
+	name := b.declare("classic")
+	b.publish("", name, amqp.Publishing{}, amqp.Publishing{})
 	q := b.open(name)
-	running := b.next(q)
+	held := b.receive(q, 2)
+	id := held[0].Headers["rabbitmq.message_id"]
+	expect.NoError(b, uuid.Validate(id))
+	expect.Equal(b, "equal messages share a message_id", held[1].Headers["rabbitmq.message_id"] == id, false)
+	b.ack(held[1])
 
-	twin, ch := b.declareWith(amqp.Table{"x-expires": 5000}), b.client()
-	returned := ch.NotifyReturn(make(chan amqp.Return, 1))
-	subscribertest.Eventually(b, "the twin has expired", func() bool {
-		confirm, err := ch.PublishWithDeferredConfirm("", twin, true, false, amqp.Publishing{})
-		expect.NoError(b, err)
-		confirm.Wait()
-		return len(returned) > 0
+	q.StopPrefetch()
+	d := b.next(q)
+	expect.Equal(b, "message_id on a new connection", d.Headers["rabbitmq.message_id"], id)
+	expect.NoError(b, d.Release(b.Context(), time.Millisecond))
+	expect.NoError(b, q.Close())
+	expect.Equal(b, "message_id in another process, after a retry", b.next(b.open(name)).Headers["rabbitmq.message_id"], id)
+}
+
+// A request queue and its wait queues outlast their expiry while the handlers
+// are busy, even when the subscriber that began the wait has gone.
+func (b broker) expiresPolicy() {
+	name := "expiring-" + rand.Text()
+	_, err := b.client().QueueDeclare(name, true, false, false, false, amqp.Table{"x-queue-type": "quorum"})
+	expect.NoError(b, err)
+	b.publish("", name, numbered(3)...)
+	first := b.open(name).RenewEvery(200 * time.Millisecond)
+	expect.NoError(b, b.next(first).Release(b.Context(), 4*time.Minute))
+	expect.NoError(b, first.Close())
+
+	second := b.open(name).RenewEvery(200 * time.Millisecond)
+	running := b.next(second)
+	b.Ctl(b, "set_policy", "expiring", "^expiring-", `{"expires": 6000}`)
+	unused, ch := "expiring-"+rand.Text(), b.client()
+	_, err = ch.QueueDeclare(unused, true, false, false, false, amqp.Table{"x-queue-type": "quorum"})
+	expect.NoError(b, err)
+	subscribertest.Eventually(b, "an unused queue has expired", func() bool {
+		_, err := ch.QueueDeclarePassive(unused, true, false, false, false, nil) // which does not count as use
+		return err != nil
 	})
-	expect.NoError(b, running.Ack(b.Context()))
-	expect.Equal(b, "messages left", len(b.receive(q, 2)), 2)
+	b.ack(running, b.next(second))
+	b.awaitReady(name+".wait.256s", 1)
+}
+
+// Keeping a wait queue alive returns its first message, which a delivery limit then sends on.
+func (b broker) waitQueueWithLimit() {
+	name := b.declare("classic")
+	_, err := b.client().QueueDeclare(name+".wait.4s", true, false, false, false, amqp.Table{
+		"x-queue-type": "quorum", "x-delivery-limit": 1, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": name,
+	})
+	expect.NoError(b, err)
+	b.publish("", name, numbered(1)...)
+	q := b.open(name).RenewEvery(50 * time.Millisecond)
+	first, start := b.next(q), time.Now()
+	expect.NoError(b, first.Release(b.Context(), 4*time.Second))
+	second := b.next(q)
+	expect.Equal(b, "early", time.Since(start) < 3900*time.Millisecond, false)
+	expect.Equal(b, "ID and attempt", []any{second.ID, second.Attempt}, []any{first.ID, 2})
 }

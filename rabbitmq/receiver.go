@@ -1,285 +1,175 @@
 package rabbitmq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
-	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/wake"
 )
 
 const (
-	// ackLag is how long a spent consumer waits for an ack before it is replaced.
-	ackLag = time.Millisecond
-	// idleAfter is how long a consumer outlasts the last call to Receive.
-	idleAfter = 100 * time.Millisecond
-	// touchEvery is how often a queue without our consumer is told that it is in use.
-	touchEvery = time.Second
+	// growAfter is how long, in all, Receive waits on too small a prefetch before that is raised.
+	growAfter = 200 * time.Millisecond
 	// unreachableAfter is how long connecting may take before Receive reports it.
 	unreachableAfter = 2 * time.Second
 )
 
-// A receiver consumes on one connection. A consumer's prefetch is fixed, and
-// quorum queues have no other kind, so it follows the caller's limit by
-// replacing the consumer. Deliveries belong to the channel and outlive that.
+// errStartOver ends a receiver that has given its messages back, for a new one to get afresh.
+var errStartOver = errors.New("the consumer is starting over")
+
+// A receiver holds what the broker has sent on one connection, until Receive takes it.
+//
+// A pause in receiving tells the broker nothing: the prefetch fills, and the
+// messages wait here. Requeueing them would count toward a quorum queue's
+// delivery limit and change their order. Cancelling the consumer would promote
+// another single active consumer, and let the queue expire.
 type receiver struct {
-	*link
-	queue *Queue
-	asks  chan ask
+	conn       *connection
+	queue      *Queue
+	waitQueues *waitQueues
+	changed    wake.Bell // rung when Receive should look again
+	grow       chan int  // asks consume for a larger prefetch
 
-	// Only run uses these.
-	ch       *amqp.Channel
-	prefetch int
-	demand   int // the highest limit of late
-	demandAt time.Time
-	serial   int
-	consumer *consumer // or nil
-	buffer   []*receipt
-}
+	// starved is how long Receive has waited on too small a prefetch. Only Receive uses it.
+	starved time.Duration
 
-type consumer struct {
-	tag        string
-	deliveries <-chan amqp.Delivery
-	unsettled  atomic.Int64
-	// settling is held for reading by an ack, and for writing to keep acks out.
-	settling sync.RWMutex
-}
-
-// An ask is a call to Receive.
-type ask struct {
-	done   <-chan struct{}
-	limit  int
-	answer chan []*subscriber.Delivery
+	mu       sync.Mutex
+	consumer *consumer  // nil until the first has started
+	buffer   []*receipt // in the order of delivery
+	held     int        // handed out, and neither settled nor parked
+	parked   int        // released with a delay that no wait queue could keep
+	// outgrown means that a larger prefetch is needed, and takes a new connection.
+	outgrown bool
+	// longTimeout means that the broker has let a message stay past the default consumer_timeout.
+	longTimeout bool
 }
 
 func newReceiver(q *Queue) *receiver {
-	r := &receiver{link: newLink(), queue: q, asks: make(chan ask)}
+	r := &receiver{conn: newConnection(), queue: q, changed: wake.NewBell(), grow: make(chan int, 1)}
+	r.waitQueues = newWaitQueues(r.conn, q.name, q.timing.renewEvery)
 	go func() {
-		if r.connect(q) {
-			r.end(r.run())
+		if r.conn.connect(q) {
+			r.conn.end(r.consume())
 		}
 	}()
 	return r
 }
 
 func (r *receiver) receive(ctx context.Context, limit int) ([]*subscriber.Delivery, error) {
-	a := ask{done: ctx.Done(), limit: min(max(limit, 1), math.MaxUint16), answer: make(chan []*subscriber.Delivery)}
-	for asks := r.asks; ; {
-		select {
-		case asks <- a:
-			asks = nil
-		case got := <-a.answer:
-			return got, nil
-		case <-r.life.Done():
-			return nil, context.Cause(r.life)
-		case <-ctx.Done():
-			if waited := time.Since(r.began); !r.connected() && waited > unreachableAfter {
-				return nil, fmt.Errorf("connect: no answer in %v", waited.Round(time.Second))
-			}
+	for {
+		if err := context.Cause(r.conn.life); err != nil {
+			return nil, err
+		}
+		got, err := r.take(limit)
+		if errors.Is(err, errStartOver) {
+			r.conn.close()
+		}
+		if len(got) > 0 || err != nil {
+			return got, err
+		}
+		r.awaitChange(ctx, limit)
+		if ctx.Err() == nil {
+			continue
+		}
+		if waited := time.Since(r.conn.began); !r.conn.connected() && waited > unreachableAfter {
+			return nil, fmt.Errorf("connect: no answer in %v", waited.Round(time.Second))
+		}
+		return nil, nil
+	}
+}
+
+// take hands out the oldest messages, unless they are stale. The broker closes
+// a channel whose oldest unacked message reaches consumer_timeout, which would
+// cancel the running handlers. So stale messages wait until those have finished,
+// and take then returns errStartOver.
+func (r *receiver) take(limit int) ([]*subscriber.Delivery, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.buffer) == 0 {
+		return nil, nil
+	}
+	age := time.Since(r.buffer[0].arrived)
+	if age > r.queue.timing.consumerTimeout {
+		r.longTimeout = true
+	}
+	stale := age > r.queue.timing.staleAfter && !r.longTimeout
+	if stale {
+		r.queue.prefetch.shrink()
+	}
+	if stale || r.outgrown {
+		if r.held > 0 {
 			return nil, nil
 		}
+		return nil, errStartOver
 	}
-}
-
-func (r *receiver) run() (err error) {
-	if err := r.declare(r.queue.name, nil); err != nil {
-		return err
-	}
-	if err := r.refuseAutoDelete(r.queue.name); err != nil {
-		return err
-	}
-	if r.ch, err = r.conn.Channel(); err != nil {
-		return err
-	}
-	idle, touch := time.NewTimer(idleAfter), time.NewTicker(touchEvery)
-	defer touch.Stop()
-	closed := r.ch.NotifyClose(make(chan *amqp.Error, 1))
-	for err == nil {
-		select {
-		case a := <-r.asks:
-			err = r.serve(a)
-			idle.Reset(idleAfter)
-		case <-idle.C:
-			err = r.rest()
-		case <-touch.C:
-			if r.consumer == nil {
-				r.touch(r.queue.name)
-			}
-		case cause := <-closed:
-			return channelError(cause)
-		}
-	}
-	if r.ch.IsClosed() {
-		return channelError(<-closed)
-	}
-	return err
-}
-
-func channelError(cause *amqp.Error) error {
-	switch {
-	case cause == nil:
-		return errClosed
-	case code(cause) == amqp.AccessRefused:
-		return setupError(cause)
-	}
-	return fmt.Errorf("connection lost: %w", cause)
-}
-
-func (r *receiver) serve(a ask) error {
-	if a.limit >= r.demand || time.Since(r.demandAt) > idleAfter {
-		r.demand, r.demandAt = a.limit, time.Now()
-	}
-	for len(r.buffer) == 0 {
-		if err := r.fit(a.limit); err != nil {
-			return err
-		}
-		if len(r.buffer) > 0 {
-			break
-		}
-		var spent <-chan time.Time
-		if r.credit() == 0 {
-			spent = time.After(ackLag)
-		}
-		select {
-		case d, ok := <-r.consumer.deliveries:
-			if !ok {
-				return errors.New("the broker cancelled the consumer; the queue may have been deleted")
-			}
-			r.take(d)
-		case <-spent:
-			if err := r.cancelSpent(); err != nil {
-				return err
-			}
-		case <-a.done:
-			return nil
-		}
-	}
-	for len(r.buffer) < a.limit && r.takeReady() {
-	}
-	got := make([]*subscriber.Delivery, min(len(r.buffer), a.limit))
+	got := make([]*subscriber.Delivery, min(len(r.buffer), limit))
 	for i := range got {
-		got[i] = r.buffer[i].delivery
+		got[i] = r.buffer[i].delivery()
+	}
+	clear(r.buffer[:len(got)])
+	r.buffer = r.buffer[len(got):]
+	r.held += len(got)
+	return got, nil
+}
+
+// awaitChange sleeps until there may be something to take, and asks for a
+// larger prefetch if the present one is what keeps messages away.
+func (r *receiver) awaitChange(ctx context.Context, limit int) {
+	var overdue <-chan time.Time
+	if larger := r.largerPrefetch(limit); larger > 0 && r.starved >= growAfter {
+		r.starved = 0
+		select {
+		case r.grow <- larger:
+		default:
+		}
+		overdue = time.After(growAfter)
+	} else if larger > 0 {
+		start := time.Now()
+		defer func() { r.starved += time.Since(start) }()
+		overdue = time.After(growAfter - r.starved)
 	}
 	select {
-	case a.answer <- got:
-		r.buffer = slices.Delete(r.buffer, 0, len(got))
-	case <-a.done:
-	case <-r.life.Done():
+	case <-r.changed:
+	case <-overdue:
+	case <-r.conn.life.Done():
+	case <-ctx.Done():
 	}
-	return nil
 }
 
-// credit is how many more messages the consumer can yield before an ack.
-func (r *receiver) credit() int { return max(r.prefetch-int(r.consumer.unsettled.Load()), 0) }
-
-// fit leaves a consumer that suits limit, or messages in the buffer. It puts up
-// with a rough fit while there is credit; see cancelSpent.
-func (r *receiver) fit(limit int) (err error) {
-	switch {
-	case r.consumer == nil:
-	case limit > 2*r.prefetch, r.credit() > 2*r.demand:
-		err = r.cancel()
-	case limit > r.prefetch && r.credit() == 0:
-		err = r.cancelSpent()
+// largerPrefetch returns the prefetch that would let more messages in, or 0 if that would not help.
+func (r *receiver) largerPrefetch(limit int) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.consumer == nil || r.outgrown || len(r.buffer) > 0 || !r.consumer.full() {
+		return 0
 	}
-	if err != nil || r.consumer != nil || len(r.buffer) > 0 {
-		return err
+	if n := r.queue.prefetch.wanted(r.held+limit, r.parked); n > r.consumer.prefetch {
+		return n
 	}
-	if limit != r.prefetch {
-		if err := r.ch.Qos(limit, 0, false); err != nil {
-			return err
-		}
-		r.prefetch = limit
-	}
-	r.serial++
-	tag := "subscriber-" + strconv.Itoa(r.serial)
-	singly, err := r.ch.Consume(r.queue.name, tag, false, false, false, false, nil)
-	if err != nil {
-		return err
-	}
-	// The library's channel has no buffer, so it never has a batch ready.
-	deliveries := make(chan amqp.Delivery, limit)
-	go func() {
-		defer close(deliveries)
-		for d := range singly {
-			select {
-			case deliveries <- d:
-			case <-r.life.Done():
-			}
-		}
-	}()
-	r.consumer = &consumer{tag: tag, deliveries: deliveries}
-	return nil
+	return 0
 }
 
-// cancelSpent cancels the consumer if nothing can be on its way to it. A quorum
-// queue takes back a message that crosses a cancel: counted, and out of order.
-func (r *receiver) cancelSpent() error {
-	c := r.consumer
-	c.settling.Lock()
-	defer c.settling.Unlock()
-	if r.credit() > 0 {
-		return nil
-	}
-	return r.cancel()
+// update changes the state under the lock, and wakes Receive.
+func (r *receiver) update(change func()) {
+	r.mu.Lock()
+	change()
+	r.mu.Unlock()
+	r.changed.Ring()
 }
 
-func (r *receiver) cancel() error {
-	if r.consumer == nil {
-		return nil
-	}
-	if err := r.ch.Cancel(r.consumer.tag, false); err != nil {
-		return err
-	}
-	for d := range r.consumer.deliveries {
-		r.take(d)
-	}
-	r.consumer = nil
-	return nil
-}
-
-// rest leaves the backlog to other subscribers while the caller is busy.
-func (r *receiver) rest() error {
-	if err := r.cancel(); err != nil {
-		return err
-	}
-	// A quorum queue drops a message that has come back too often.
-	if slices.ContainsFunc(r.buffer, (*receipt).counted) {
-		return nil
-	}
-	for _, unused := range r.buffer {
-		if err := unused.settle(false); err != nil {
-			return err
-		}
-	}
-	r.buffer = nil
-	return nil
-}
-
-func (r *receiver) take(d amqp.Delivery) {
-	r.consumer.unsettled.Add(1)
-	r.buffer = append(r.buffer, newReceipt(r, d))
-}
-
-func (r *receiver) takeReady() bool {
-	if r.consumer == nil {
-		return false
-	}
-	select {
-	case d, ok := <-r.consumer.deliveries:
-		if ok {
-			r.take(d)
-		}
-		return ok
-	default:
-		return false
-	}
+// putBack returns a message that was handed out to its place in the buffer.
+func (r *receiver) putBack(again *receipt) {
+	r.update(func() {
+		i, _ := slices.BinarySearchFunc(r.buffer, again, func(a, b *receipt) int {
+			return cmp.Compare(a.wire.DeliveryTag, b.wire.DeliveryTag)
+		})
+		r.buffer = slices.Insert(r.buffer, i, again)
+		r.held--
+	})
 }

@@ -46,9 +46,48 @@ func (b broker) headersFromClient() {
 	expect.Equal[any](b, "a typed header after a wait", b.get(name).Headers["n"], int32(7))
 	b.awaitReady(copies, 1)
 
-	b.publish("", name, amqp.Publishing{})
+	b.publish("", name, amqp.Publishing{MessageId: "m"})
 	expect.Equal(b, "headers of a bare message", b.next(b.open(name)).Headers,
-		headers{"rabbitmq.exchange": "", "rabbitmq.routing_key": name, "rabbitmq.message_id": ""})
+		headers{"rabbitmq.exchange": "", "rabbitmq.routing_key": name, "rabbitmq.message_id": "m"})
+}
+
+func (b broker) binaryHeaders() {
+	const binary = "\x00\xff\xfe"
+	name, replies := b.declare("quorum"), b.declare("classic")
+	b.publish("", name, amqp.Publishing{ReplyTo: replies, CorrelationId: binary, Headers: amqp.Table{
+		"job": []byte("upper"), "raw": []byte(binary), "nested": []any{[]byte("a"), amqp.Table{"b": []byte("c")}},
+	}})
+	serve(b, b.URL, name, func(_ context.Context, req *subscriber.Request) (subscriber.Message, error) {
+		if req.Attempt == 1 {
+			clear(req.Headers) // which must not reach the retry
+			return subscriber.Message{}, subscriber.RetryAfter(time.Millisecond, errors.New("once more"))
+		}
+		return subscriber.Message{Body: []byte(req.Header("job") + req.Header("raw") + req.Header("nested"))}, nil
+	}, subscriber.Respond())
+	reply := b.get(replies)
+	expect.Equal(b, "what the handler saw", string(reply.Body), "upper"+binary+"[a map[b:c]]")
+	expect.Equal(b, "correlation_id", reply.CorrelationId, binary)
+	expect.Equal[any](b, "a binary header", reply.Headers["raw"], []byte(binary))
+}
+
+func (b broker) sendAll() {
+	q := b.open(rand.Text())
+	messages := make([]subscriber.Message, 200)
+	for i := range messages {
+		messages[i].Body = []byte(strconv.Itoa(i))
+	}
+	const tooLarge = 199
+	messages[tooLarge].Body = make([]byte, q.Info().MaxSize+1)
+	errs := q.SendAll(b.Context(), messages)
+	expect.NoError(b, errors.Join(errs[:tooLarge]...))
+	expect.Is(b, errs[tooLarge], subscriber.ErrTooLarge)
+
+	depth, err := q.Depth(b.Context())
+	expect.NoError(b, err)
+	expect.Equal(b, "depth", depth.Messages, tooLarge)
+	for i, d := range b.receive(q, tooLarge) {
+		expect.Equal(b, "body", string(d.Body), strconv.Itoa(i))
+	}
 }
 
 func (b broker) headersToClient() {

@@ -36,23 +36,6 @@ func serve(tb testing.TB, url, queue string, h subscriber.HandlerFunc, opts ...s
 	return subscriber.DeadLetters{Store: store}
 }
 
-func (b broker) order(kind string) {
-	const n = 300
-	name := b.declare(kind)
-	b.publish("", name, numbered(n)...)
-	var handled atomic.Int64
-	serve(b, b.URL, name, func(_ context.Context, req *subscriber.Request) (subscriber.Message, error) {
-		i := int(handled.Load())
-		expect.Equal(b, "body", string(req.Body), strconv.Itoa(i))
-		if i%60 == 30 { // long enough for the consumer to be cancelled
-			time.Sleep(250 * time.Millisecond)
-		}
-		handled.Add(1)
-		return subscriber.Message{}, nil
-	}, subscriber.Blocking())
-	subscribertest.Eventually(b, "all are handled", func() bool { return handled.Load() == n })
-}
-
 func (b broker) unroutableResponse() {
 	name := b.declare("classic")
 	b.publish("", name, amqp.Publishing{ReplyTo: "a caller that has left", Body: []byte("kept")})
@@ -88,7 +71,8 @@ func (b broker) restart() {
 	serve(b, b.URL, name, func(ctx context.Context, req *subscriber.Request) (subscriber.Message, error) {
 		// Slow at first, and then stuck, so that the load outlasts the shutdown.
 		if i := handled.Add(1); !stopped.Load() {
-			if time.Sleep(50 * time.Millisecond); i > n*3/4 {
+			time.Sleep(50 * time.Millisecond)
+			if i > n*3/4 {
 				<-ctx.Done()
 			}
 		}
