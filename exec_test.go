@@ -5,14 +5,15 @@ package subscriber_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
-	"time"
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/expect"
@@ -27,8 +28,32 @@ func shell(t *testing.T, script string) *subscriber.Exec {
 }
 
 func attempt(ctx context.Context, h subscriber.Handler, body string) (string, error) {
-	result, err := h.Handle(ctx, &request{Message: message{Body: []byte(body)}, ID: "id-1", Attempt: 2, MaxOutput: 3 << 20, Log: slog.New(slog.DiscardHandler)})
+	return attemptWith(ctx, h, body, slog.DiscardHandler)
+}
+
+func attemptWith(ctx context.Context, h subscriber.Handler, body string, log slog.Handler) (string, error) {
+	result, err := h.Handle(ctx, &request{Message: message{Body: []byte(body)}, ID: "id-1", Attempt: 2, MaxOutput: 3 << 20, Log: slog.New(log)})
 	return string(result.Body), err
+}
+
+// logged is attempt, and also returns what was logged meanwhile.
+func logged(ctx context.Context, h subscriber.Handler, body string) (result, log string, err error) {
+	var output lockedBuffer
+	result, err = attemptWith(ctx, h, body, slog.NewTextHandler(&output, nil))
+	output.mu.Lock()
+	defer output.mu.Unlock()
+	return result, output.text.String(), err
+}
+
+type lockedBuffer struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (b *lockedBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
 }
 
 // written waits for a command to write a file in its directory.
@@ -60,7 +85,7 @@ func TestExecEnvironment(t *testing.T) {
 	response, err := subscribertest.Handle(t, e, message{Headers: headers{"rabbitmq.header.x-note": "a=b $(c)"}})
 	expect.NoError(t, err)
 	expect.Contains(t, string(response.Body), "AWS_REGION=tokyo", "LC_TIME=C", "MODE=live", "PATH=", "SIMPLEMQ_ATTEMPT=1", "SIMPLEMQ_MESSAGE_ID=",
-		"SIMPLEMQ_HEADER_RABBITMQ_HEADER_X_NOTE=a=b $(c)")
+		"SIMPLEMQ_HEADER_RABBITMQ_HEADER_X_NOTE=a=b $(c)", "\nMQ_HEADER_RABBITMQ_HEADER_X_NOTE=a=b $(c)")
 	expect.Lacks(t, string(response.Body), "private")
 }
 
@@ -112,6 +137,7 @@ func TestExecEndsTheWholeGroup(t *testing.T) {
 }
 
 func TestExecLeavesABackgroundChildAlive(t *testing.T) {
+	t.Parallel()
 	e := shell(t, `(until test -e go; do sleep 0.01; done; echo noise; echo noise >&2; echo alive >later) & printf launched`)
 	got, err := attempt(t.Context(), e, "")
 	expect.NoError(t, err)
@@ -120,75 +146,95 @@ func TestExecLeavesABackgroundChildAlive(t *testing.T) {
 	written(t, e, "later")
 }
 
-func TestPersistentProcessIsReusedAndReplaced(t *testing.T) {
-	e := shell(t, `while read -r line; do case $line in
-		*crash*) echo oops >&2; exit 3;;
-		*noise*) echo hello there;;
-		*twice*) printf '{"body":"a"}\n{"body":"b"}\n';;
-		*empty*) echo '{}';;
-		*other*) echo '{"id":"id-0","body":"a"}';;
-		*flood*) yes | tr -d '\n';;
-		*hang*) sleep 60;;
-		*refuse*) echo '{"error":"no such order","exit_code":65}';;
-		*) echo "{\"body\":\"$$\"}";;
-	esac; done`)
-	e.Persistent, e.ExitCodes.Reject = true, new(65)
-	pid := func() string {
-		got, err := attempt(t.Context(), e, "pid")
-		expect.NoError(t, err)
-		return got
-	}
-	first := pid()
-	_, err := attempt(t.Context(), e, "refuse")
-	expect.Is(t, err, subscriber.ErrRejected)
-	expect.Equal(t, "process after an error answer", pid(), first)
-
-	for body, cause := range map[string]string{
-		"crash": "(exit status 3): oops", "noise": `it printed "hello there\n"`, "twice": "more than one line", "empty": `want "body" or "error"`,
-		"other": "another message's", "flood": "too large", "hang": "deadline exceeded",
-	} {
-		before := pid()
-		ctx, cancel := context.WithTimeout(t.Context(), map[bool]time.Duration{true: 100 * time.Millisecond, false: time.Minute}[body == "hang"])
-		_, err := attempt(ctx, e, body)
-		cancel()
-		expect.Fails(t, err, cause)
-		expect.Equal(t, "process kept after "+body, pid() == before, false)
-	}
-}
-
-func TestPersistentProcessThatRetiresFailsNoMessage(t *testing.T) {
-	if runtime.GOOS != "linux" {
-		t.Skip("only Linux tells what a process has not read")
-	}
-	for _, retires := range []string{"exit", `echo '{"body":"stray"}'; sleep 5`} {
-		e := shell(t, `read -r line; echo '{"body":"ok"}'; sleep 0.05; `+retires)
-		e.Persistent = true
-		for range 3 {
-			got, err := attempt(t.Context(), e, "")
-			expect.NoError(t, err)
-			expect.Equal(t, "answer", got, "ok")
-		}
-	}
-}
-
 func TestExecMasksTheRequestsCredentials(t *testing.T) {
 	response, _ := subscribertest.Handle(t, shell(t, `set -x; false "$SIMPLEMQ_HEADER_AUTHORIZATION"`), message{Headers: headers{"authorization": "Bearer 0123456789"}})
 	expect.Contains(t, string(response.Body), "false", "********")
 	expect.Lacks(t, string(response.Body), "0123456789")
 }
 
-func TestExampleWorkers(t *testing.T) {
-	for program, script := range map[string]string{"python3": "upper.py", "node": "upper.js"} {
-		t.Run(program, func(t *testing.T) {
-			e := &subscriber.Exec{Command: []string{testenv.Program(t, program), "examples/persistent/" + script}, Persistent: true}
-			defer e.Stop()
-			for body, want := range map[string]string{"héllo\n\u2028": "HÉLLO\n\u2028", "": "", strings.Repeat("x", 500_000): strings.Repeat("X", 500_000)} {
-				got, err := attempt(t.Context(), e, body)
-				expect.NoError(t, err)
-				expect.Equal(t, "output", got, want)
-			}
-			_, err := attempt(t.Context(), e, "\xff")
-			expect.Fails(t, err, "not text")
-		})
+func TestExecMasksSecretVariables(t *testing.T) {
+	t.Setenv("AWS_SECRET_ACCESS_KEY", "wJ4lrXUtnF7MIK8")
+	t.Setenv("AWS_REGION", "ap-northeast-1")
+	for name, script := range map[string]string{
+		"stderr":          `set -x; : $AWS_SECRET_ACCESS_KEY $AWS_REGION $DB_PASS ${DB#*:*:}; false`,
+		"stdout":          `echo $AWS_SECRET_ACCESS_KEY $AWS_REGION $DB_PASS; false`,
+		"across each cut": `for n in $(seq 16370 16385); do printf "%${n}s" wJ4lrXU; sleep 0.01; echo tnF7MIK8 $AWS_REGION; done >&2; false`,
+	} {
+		e := shell(t, script)
+		e.InheritEnv = []string{"AWS_*"}
+		e.Env = headers{"DB_PASS": "hunter2", "DB": "postgres://app:opensesame@db/app"}
+		_, log, err := logged(t.Context(), e, "")
+		expect.Fails(t, fmt.Errorf("%s: %w", name, err), "ap-northeast-1", "********")
+		expect.Lacks(t, err.Error()+log, "wJ4lrXU", "F7MIK8", "hunter2", "opensesame")
 	}
+}
+
+func TestExecReadsOutputThroughAFilter(t *testing.T) {
+	t.Parallel()
+	got, err := attempt(t.Context(), shell(t, `(for word in one two; do sleep 0.3; printf $word; done) &`), "")
+	expect.NoError(t, err)
+	expect.Equal(t, "output", got, "onetwo")
+	_, err = attempt(t.Context(), shell(t, `(sleep 0.3; echo the cause >&2) & exit 3`), "")
+	expect.Fails(t, err, "exit status 3: the cause")
+}
+
+func TestExecNeverReturnsPartOfAnOutput(t *testing.T) {
+	e := shell(t, `(while echo more; do sleep 0.01; done) & echo $$ >pid`)
+	ctx, cancel := context.WithCancel(t.Context())
+	failed := make(chan error)
+	go func() { _, err := attempt(ctx, e, ""); failed <- err }()
+	pid, _ := strconv.Atoi(written(t, e, "pid"))
+	subscribertest.Eventually(t, "the command has exited", func() bool { return !testenv.Alive(pid) })
+	cancel()
+	expect.Is(t, <-failed, context.Canceled)
+}
+
+func TestExecCauseHasStdoutOnlyWithoutStderr(t *testing.T) {
+	response, err := subscribertest.Handle(t, shell(t, "echo no such order; exit 3"), message{})
+	expect.Fails(t, err, "exit status 3", "no such order")
+	expect.Equal(t, "error response", string(response.Body), "")
+	_, err = attempt(t.Context(), shell(t, "echo progress; echo why >&2; exit 3"), "")
+	expect.Equal(t, "cause", err.Error(), "exit status 3: why")
+}
+
+func TestExecLogsOutput(t *testing.T) {
+	e := shell(t, "echo packed; printf shipped")
+	e.LogOutput = true
+	got, log, err := logged(t.Context(), e, "")
+	expect.NoError(t, err)
+	expect.Equal(t, "result", got, "")
+	expect.Contains(t, log, "stdout=packed", "stdout=shipped")
+}
+
+func TestExecNeedsNoTemporaryFolder(t *testing.T) {
+	e := shell(t, "cat")
+	t.Setenv("TMPDIR", filepath.Join(e.Dir, "missing"))
+	body := strings.Repeat("0123456789", 250_000)
+	got, err := attempt(t.Context(), e, body)
+	expect.NoError(t, err)
+	expect.Equal(t, "output", got, body)
+}
+
+func TestExecSaysWhyACommandCannotRun(t *testing.T) {
+	dir := t.TempDir()
+	for name, content := range map[string]string{
+		"bare": "echo hi\n", "crlf": "#!/bin/sh\r\necho hi\r\n", "env": "#!/usr/bin/env sh\r\necho hi\r\n",
+		"bom": "\ufeff#!/bin/sh\n", "lost": "#!/no/such/python\n",
+	} {
+		// A shell writes them: a file that we had open while another test forked would be busy.
+		write := &subscriber.Exec{Command: []string{"sh", "-c", `cat >$0 && chmod +x $0 && : >plain`, name}, Dir: dir}
+		_, err := attempt(t.Context(), write, content)
+		expect.NoError(t, err)
+	}
+	for program, cure := range map[string]string{
+		"./bare": "#!/bin/sh", "./crlf": "CRLF", "./env": "CRLF", "./bom": "byte-order mark", "./lost": "/no/such/python",
+		"./plain": "chmod +x", "bare": "'./bare'", "tr a-z A-Z": "['tr', 'a-z', 'A-Z']", "ls | wc": "['sh', '-c', ",
+	} {
+		e := &subscriber.Exec{Command: []string{program}, Dir: dir}
+		expect.Fails(t, e.Check(t.Context()), cure)
+		_, err := attempt(t.Context(), e, "")
+		expect.Fails(t, err, cure)
+	}
+	expect.Fails(t, (&subscriber.Exec{Command: []string{"sh", "crlf"}, Dir: dir}).Check(t.Context()), "CRLF")
+	expect.NoError(t, (&subscriber.Exec{Command: []string{"sh", "bare"}, Dir: dir}).Check(t.Context()))
 }

@@ -48,13 +48,13 @@ func Guessed(value string) []string {
 	return slices.DeleteFunc([]string{value, value[strings.LastIndexAny(value, " :")+1:]}, func(s string) bool { return len(s) < shortest })
 }
 
-// OfHeaders returns a Masker for the credential-like headers of a message.
-func OfHeaders(headers map[string]string) Masker {
+// InHeaders returns the secrets among the headers of a message.
+func InHeaders(headers map[string]string) []string {
 	var secrets []string
 	for name, value := range headers {
 		secrets = append(secrets, Guessed(Within(name, value))...)
 	}
-	return New(secrets...)
+	return secrets
 }
 
 // A Masker hides known secrets, and passwords in URLs. The zero value knows none.

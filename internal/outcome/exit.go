@@ -15,6 +15,7 @@ const MaxCause = 4096
 type ExitError struct {
 	Code   int    // -1 if the command did not exit by itself
 	Stderr string // the end of what it printed there
+	Stdout string // the same, which the error's text shows if Stderr is empty
 	Cause  error  // set where Stderr would not show why it failed
 
 	interrupted bool
@@ -27,6 +28,9 @@ func (e *ExitError) Error() string {
 	}
 	if stderr := strings.TrimSpace(e.Stderr); stderr != "" {
 		return cause + ": " + stderr
+	}
+	if stdout := strings.TrimSpace(e.Stdout); stdout != "" {
+		return cause + ": stdout: " + strings.ToValidUTF8(stdout, "?")
 	}
 	return cause
 }

@@ -1,29 +1,34 @@
-// Package proc runs a command in a process group of its own.
+// Package proc runs commands, each in a process group of its own, and no more at once than the system's limits allow.
 package proc
 
 import (
-	"errors"
+	"cmp"
 	"os"
 	"os/exec"
-	"runtime"
 	"time"
 )
 
-// Grace is the time between asking a group to end and killing it.
-const Grace = 3 * time.Second
+const (
+	// Grace is the time between asking a group to end and killing it.
+	Grace = 3 * time.Second
+	// leastPipe is what a pipe holds on any system.
+	leastPipe = 4096
+)
+
+// starting bounds the starts in progress, which each hold a thread and more descriptors than a running command.
+var starting = make(chan struct{}, 8)
 
 // A Process is a started command. Its user closes the three pipes.
 type Process struct {
-	Stdin, Stdout, Stderr *os.File
+	Stdin  *os.File
+	Stdout *os.File
+	Stderr *os.File
 
 	Exited chan struct{}
 	State  *os.ProcessState // set once Exited is closed
 
 	cmd *exec.Cmd
 }
-
-// leastPipe is what a pipe holds on any system.
-const leastPipe = 4096
 
 // Start starts a command with exactly this environment.
 func Start(argv []string, dir string, env []string) (*Process, error) {
@@ -46,52 +51,47 @@ func StartWith(argv []string, dir string, env []string, input []byte) (*Process,
 }
 
 func launch(argv []string, dir string, env []string, prepare func(stdin *os.File)) (*Process, error) {
-	p := &Process{cmd: exec.Command(argv[0], argv[1:]...), Exited: make(chan struct{})}
-	p.cmd.Dir, p.cmd.Env = dir, env
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Dir = dir
+	cmd.Env = env
 
+	starting <- struct{}{}
+	defer func() { <-starting }()
 	stdin, toStdin, errIn := os.Pipe()
 	fromStdout, stdout, errOut := os.Pipe()
 	fromStderr, stderr, errErr := os.Pipe()
 	defer closeAll(stdin, stdout, stderr)
-	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = stdin, stdout, stderr
-	p.Stdin, p.Stdout, p.Stderr = toStdin, fromStdout, fromStderr
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, stderr
 
-	err := errors.Join(errIn, errOut, errErr)
+	var wait func()
+	err := cmp.Or(errIn, errOut, errErr)
 	if err == nil {
-		prepare(p.Stdin)
-		started := make(chan error)
-		go p.run(started)
-		err = <-started
+		prepare(toStdin)
+		wait, err = start(cmd)
 	}
 	if err != nil {
-		closeAll(p.Stdin, p.Stdout, p.Stderr)
+		closeAll(toStdin, fromStdout, fromStderr)
 		return nil, err
 	}
+	p := &Process{Stdin: toStdin, Stdout: fromStdout, Stderr: fromStderr, Exited: make(chan struct{}), cmd: cmd}
+	go func() {
+		wait()
+		p.State = cmd.ProcessState
+		close(p.Exited)
+	}()
 	return p, nil
-}
-
-func (p *Process) run(started chan<- error) {
-	// Linux takes the end of the starting thread for the death of the parent.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	untie, err := start(p.cmd)
-	if started <- err; err != nil {
-		return
-	}
-	_ = p.cmd.Wait() // State says how it ended
-	untie()
-	p.State = p.cmd.ProcessState
-	close(p.Exited)
 }
 
 // Stop ends the whole group, by force after Grace, and waits for its leader.
 func (p *Process) Stop() {
 	terminate(p.cmd.Process)
-	for deadline := time.Now().Add(Grace); p.alive(); time.Sleep(5 * time.Millisecond) {
+	deadline := time.Now().Add(Grace)
+	for p.alive() {
 		if time.Now().After(deadline) {
 			kill(p.cmd.Process)
 			break
 		}
+		time.Sleep(5 * time.Millisecond)
 	}
 	<-p.Exited
 }

@@ -35,17 +35,32 @@ func readNow(f *os.File, buf []byte) (n int) {
 }
 
 // discardElsewhere hands a pipe to a reader that lives as long as its writers, even if we do not.
+// A shell starts it in the background, so that we have no child to wait for.
 func discardElsewhere(pipe *os.File) bool {
-	reader := exec.Command("cat")
-	reader.Stdin, reader.Dir, reader.Env, reader.SysProcAttr = pipe, "/", []string{}, &syscall.SysProcAttr{Setsid: true}
-	if conn, err := pipe.SyscallConn(); err != nil || conn.Control(func(fd uintptr) { _ = syscall.SetNonblock(int(fd), false) }) != nil {
+	cat, err := exec.LookPath("cat")
+	if err != nil {
 		return false
 	}
-	if reader.Start() != nil {
+	shell := exec.Command("/bin/sh", "-c", `"$0" <&3 &`, cat)
+	shell.ExtraFiles = []*os.File{pipe}
+	shell.Dir = "/"
+	shell.Env = []string{}
+	shell.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+
+	starting <- struct{}{}
+	defer func() { <-starting }()
+	setNonblock(pipe, false)
+	if shell.Run() != nil {
+		setNonblock(pipe, true)
 		return false
 	}
-	go func() { _ = reader.Wait() }()
 	return true
+}
+
+func setNonblock(f *os.File, nonblocking bool) {
+	if conn, err := f.SyscallConn(); err == nil {
+		_ = conn.Control(func(fd uintptr) { _ = syscall.SetNonblock(int(fd), nonblocking) })
+	}
 }
 
 var shortageErrors = []syscall.Errno{syscall.EMFILE, syscall.ENFILE, syscall.EAGAIN, syscall.ENOMEM, syscall.ENOBUFS, syscall.ENOSPC}

@@ -12,9 +12,9 @@ import (
 // Inherited names the variables that programs need on this system, beyond the portable ones.
 var Inherited = []string{"Path", "PATHEXT", "SystemRoot", "ComSpec", "TEMP", "TMP", "USERPROFILE"}
 
-func start(cmd *exec.Cmd) (untie func(), err error) {
+func start(cmd *exec.Cmd) (wait func(), err error) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{CreationFlags: syscall.CREATE_NEW_PROCESS_GROUP}
-	return func() {}, cmd.Start()
+	return func() { _ = cmd.Wait() }, cmd.Start()
 }
 
 // Windows has no signal that asks a process tree to end.

@@ -7,9 +7,9 @@ import (
 	"syscall"
 )
 
-func start(cmd *exec.Cmd) (untie func(), err error) {
+func start(cmd *exec.Cmd) (wait func(), err error) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	return func() {}, cmd.Start()
+	return func() { _ = cmd.Wait() }, cmd.Start()
 }
 
 // Unread returns how much of its input the process has yet to read, or 0 where the system cannot tell.
