@@ -12,7 +12,6 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/subscriber/subscriber/internal/attempt"
@@ -33,7 +32,7 @@ const (
 )
 
 // calls has an element for each call in progress in the process, so that they leave descriptors for others.
-var calls = sync.OnceValue(func() chan struct{} { return make(chan struct{}, limits.Calls()) })
+var calls = make(chan struct{}, limits.Calls())
 
 // An Endpoint is a URL to post to. It is safe for concurrent use.
 type Endpoint struct {
@@ -117,15 +116,15 @@ func (e *Endpoint) Post(ctx context.Context, in *attempt.Input) (queue.Message, 
 // awaitTurn waits, off the attempt's clock, until a call may begin. done must be called in any case.
 func awaitTurn(ctx context.Context) (rest context.Context, done func(), err error) {
 	select {
-	case calls() <- struct{}{}:
-		return ctx, func() { <-calls() }, nil
+	case calls <- struct{}{}:
+		return ctx, func() { <-calls }, nil
 	default:
 	}
 	rest, cancel := timeout.Exclude(ctx, func(ctx context.Context) {
 		select {
-		case calls() <- struct{}{}:
+		case calls <- struct{}{}:
 		case <-ctx.Done():
-			err = outcome.Shortage(fmt.Errorf("the limit on open files leaves room for %d HTTP calls at a time", cap(calls())))
+			err = outcome.Shortage(fmt.Errorf("the limit on open files leaves room for %d HTTP calls at a time", cap(calls)))
 		}
 	})
 	if err != nil {
@@ -133,7 +132,7 @@ func awaitTurn(ctx context.Context) (rest context.Context, done func(), err erro
 	}
 	return rest, func() {
 		cancel()
-		<-calls()
+		<-calls
 	}, nil
 }
 

@@ -2,6 +2,7 @@ package proc
 
 import (
 	"runtime"
+	"sync"
 	"time"
 
 	"github.com/subscriber/subscriber/internal/limits"
@@ -14,6 +15,7 @@ const (
 	tasksEach = 8
 	// ampleTasksEach is so much room that what commands really use is not worth measuring.
 	ampleTasksEach = 64
+	lowTaskLimit   = 8192
 
 	measureEvery = 100 * time.Millisecond
 	// lessonLasts is how long a command that could not fork keeps the number of commands down.
@@ -26,6 +28,7 @@ type capacity struct {
 	byDescriptors int
 	byTasks       int
 	tasks         int // that commands may use, measured while none ran
+	threads       int // started for the runtime in advance
 
 	ceiling      int // after a command could not fork
 	ceilingUntil time.Time
@@ -53,9 +56,7 @@ func (c *capacity) measure(running int) {
 	if running > 0 && !c.tight(running) {
 		return
 	}
-	// The Go runtime ends the program when it cannot start a thread.
-	reserve := 16 + 2*runtime.GOMAXPROCS(0)
-	free := limits.FreeTasks() - reserve
+	free := c.freeTasks()
 	if running == 0 || free > c.tasks {
 		c.tasks = free
 	}
@@ -64,6 +65,35 @@ func (c *capacity) measure(running int) {
 		each = max(each, 2*(c.tasks-free)/running) // twice, since some have yet to fork
 	}
 	c.byTasks = c.tasks / each
+}
+
+// freeTasks returns the processes and threads that commands may still start.
+func (c *capacity) freeTasks() int {
+	// The Go runtime ends the program when it cannot start a thread. Under a low limit it gets
+	// its threads before commands can take their room, and it never gives one back.
+	reserve := 16 + 2*runtime.GOMAXPROCS(0)
+	free := limits.FreeTasks()
+	if c.threads == 0 && free < lowTaskLimit {
+		c.threads = max(min(reserve, free/4), 1)
+		startThreads(c.threads)
+		free = limits.FreeTasks()
+	}
+	return free - max(reserve-c.threads, tasksEach)
+}
+
+// startThreads leaves the runtime with n idle threads or more.
+func startThreads(n int) {
+	var locked, unlocked sync.WaitGroup
+	locked.Add(n)
+	for range n {
+		unlocked.Go(func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked.Done()
+			locked.Wait()
+		})
+	}
+	unlocked.Wait()
 }
 
 // tight reports whether so many commands could run out of processes.

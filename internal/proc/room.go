@@ -21,6 +21,9 @@ var room struct {
 	waiters  []*waiter // in order of arrival
 	idle     []*Place  // oldest first
 
+	crowd     int // how many places were taken when that last left processes scarce
+	crowdedAt time.Time
+
 	short      error // why commands are held back
 	shortSince time.Time
 	shortLast  time.Time
@@ -45,8 +48,8 @@ type Place struct {
 	// Tenant is the idle process that the place came with, if any.
 	Tenant Tenant
 
-	owner     *Owner
-	neighbors int // the places that were taken with this one
+	owner *Owner
+	since time.Time // when it was first taken
 }
 
 // TryTake returns a place if one is free, or else nil. It prefers one with a tenant of o.
@@ -126,7 +129,12 @@ func (o *Owner) RetireIdle() {
 
 func (o *Owner) newPlace() *Place {
 	room.taken++
-	return &Place{owner: o, neighbors: room.taken}
+	place := &Place{owner: o, since: time.Now()}
+	if room.taken > 1 && room.capacity.tight(room.taken) {
+		room.crowd = room.taken
+		room.crowdedAt = place.since
+	}
+	return place
 }
 
 // Leave frees the place.
@@ -164,11 +172,12 @@ func (p *Place) endIdling() {
 func (p *Place) Crowded() bool {
 	room.mu.Lock()
 	defer room.mu.Unlock()
-	running := max(p.neighbors, room.taken)
-	if running < 2 || !room.capacity.tight(running) {
+	// The crowd may have left since the fork failed, or only have come after this command.
+	crowdedNow := room.taken > 1 && room.capacity.tight(room.taken)
+	if !crowdedNow && room.crowdedAt.Before(p.since) {
 		return false
 	}
-	room.capacity.halve(running)
+	room.capacity.halve(max(room.crowd, room.taken))
 	return true
 }
 
