@@ -13,6 +13,7 @@ const (
 	costlyEffort = 2000
 	// floorLifePerEntry makes a floor last some 20 times as long as the search that it saves.
 	floorLifePerEntry = 5 * time.Microsecond
+	shortestFloorLife = time.Second
 	// lookahead bounds a search above a floor, since ended leases leave dead entries in the future too.
 	lookahead = 100 * time.Millisecond
 	// commitLag is how far floors stay behind the clock when the store hears no notifications.
@@ -104,7 +105,7 @@ func (f *floors) finish(s search, levels []level, ceiling time.Time) {
 			f.add(name)
 			continue
 		default:
-			known.expires = time.Now().Add(time.Duration(l.effort) * floorLifePerEntry)
+			known.expires = time.Now().Add(max(time.Duration(l.effort)*floorLifePerEntry, shortestFloorLife))
 		}
 		known.search = s.number
 		known.slot = ceiling

@@ -1,20 +1,21 @@
 package postgres_test
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"net/url"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/subscriber/subscriber/internal/expect"
+	"github.com/subscriber/subscriber/internal/storequeue"
 	"github.com/subscriber/subscriber/internal/testenv"
 	"github.com/subscriber/subscriber/postgres"
+	"github.com/subscriber/subscriber/queue"
 	"github.com/subscriber/subscriber/store"
 	"github.com/subscriber/subscriber/subscribertest"
 )
@@ -25,7 +26,7 @@ func open(tb testing.TB, database string) *postgres.Store {
 	return s
 }
 
-func write(tb testing.TB, s store.Store, writes ...store.Write) {
+func write(tb testing.TB, s store.Records, writes ...store.Write) {
 	tb.Helper()
 	expect.NoError(tb, errors.Join(s.Write(tb.Context(), writes...)...))
 }
@@ -46,12 +47,29 @@ func ids(records []store.Record) (all []string) {
 
 func queued(id string) store.Write { return store.Write{Record: store.Record{ID: id, Queue: "q"}} }
 
+func keyed(id, key string) store.Write {
+	return store.Write{Record: store.Record{ID: id, Queue: "q", Key: key}}
+}
+
+var anything = store.Ask{Queue: "q", Max: 100}
+
+// unprepared lets a test's own connections work through PgBouncer.
+const unprepared = "&default_query_exec_mode=exec"
+
+func connect(tb testing.TB, database string) *pgx.Conn {
+	tb.Helper()
+	conn, err := pgx.Connect(tb.Context(), database+unprepared)
+	expect.NoError(tb, err)
+	tb.Cleanup(func() { conn.Close(context.Background()) })
+	return conn
+}
+
 // query runs a statement, and reads its row if there is a dest.
 func query(tb testing.TB, database, statement string, dest ...any) {
 	tb.Helper()
-	conn, err := pgx.Connect(tb.Context(), database)
-	expect.NoError(tb, err)
+	conn := connect(tb, database)
 	defer conn.Close(tb.Context())
+	var err error
 	if dest == nil {
 		_, err = conn.Exec(tb.Context(), statement)
 	} else {
@@ -65,6 +83,18 @@ func TestStore(t *testing.T) {
 		subscribertest.TestStore(t, func(t *testing.T) func() store.Store {
 			database := newDatabase(t)
 			return func() store.Store { return postgres.New(database) }
+		})
+	})
+}
+
+func TestQueue(t *testing.T) {
+	directlyAndPooled(t, func(t *testing.T, newDatabase func(testing.TB) string) {
+		subscribertest.TestQueue(t, func(t *testing.T) func() queue.Queue {
+			database := newDatabase(t)
+			return func() queue.Queue {
+				s := open(t, database)
+				return storequeue.New(s, s.Queue("jobs").Info(), 2*time.Second) // a short lease, to wait less
+			}
 		})
 	})
 }
@@ -118,10 +148,7 @@ func TestRestartAndNotification(t *testing.T) {
 		t.Fatalf("got %v from a stopped server, want an error that may pass", err)
 	}
 
-	var wakes atomic.Int32
-	var watching sync.WaitGroup
-	watching.Go(func() { watcher.Watch(t.Context(), func() { wakes.Add(1) }) })
-	t.Cleanup(watching.Wait)
+	wakes := watch(t, watcher)
 	woken := func(what string, n int32) {
 		t.Helper()
 		subscribertest.Eventually(t, what, func() bool { return wakes.Load() == n })
