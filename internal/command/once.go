@@ -45,7 +45,11 @@ func (c *Command) runOnce(ctx context.Context, place *proc.Place, in *attempt.In
 	case !p.State.Success():
 		exit := c.exitError(p.State, lastWords)
 		exit.Stdout = stdout.End()
-		return queue.Message{}, excuseCrowding(place, exit)
+		failure := excuseCrowding(place, exit)
+		if errors.Is(failure, outcome.ErrShortage) {
+			p.Stop() // the children that it did start would run beside the next try
+		}
+		return queue.Message{}, failure
 	case result.TooLarge():
 		return queue.Message{}, tooLarge(in, lastWords)
 	case in.Output == attempt.Logged:

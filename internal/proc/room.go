@@ -167,14 +167,14 @@ func (p *Place) endIdling() {
 	room.idle = slices.DeleteFunc(room.idle, same)
 }
 
-// Crowded is asked about a command that could not fork. It reports whether the
-// other commands are the likely reason, and if so lets fewer run at once.
+// Crowded is asked about a command that could not fork. It reports whether other
+// processes are the likely reason, and if so lets fewer commands run at once.
 func (p *Place) Crowded() bool {
 	room.mu.Lock()
 	defer room.mu.Unlock()
-	// The crowd may have left since the fork failed, or only have come after this command.
-	crowdedNow := room.taken > 1 && room.capacity.tight(room.taken)
-	if !crowdedNow && room.crowdedAt.Before(p.since) {
+	// What a crowd leaves behind can fill the limit for a while after it has gone.
+	crowded := room.crowdedAt.After(p.since.Add(-lessonLasts))
+	if !crowded && !room.capacity.tight(room.taken-1) && room.capacity.tasks >= 2*tasksEach {
 		return false
 	}
 	room.capacity.halve(max(room.crowd, room.taken))
