@@ -8,126 +8,146 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
+	"sync"
+	"sync/atomic"
 
-	"github.com/ncruces/go-sqlite3"
-
-	"github.com/subscriber/subscriber"
-	"github.com/subscriber/subscriber/internal/storeio"
+	"github.com/subscriber/subscriber/internal/groupcommit"
 	"github.com/subscriber/subscriber/internal/storequeue"
 	"github.com/subscriber/subscriber/internal/wake"
+	"github.com/subscriber/subscriber/queue"
+	"github.com/subscriber/subscriber/store"
 )
+
+var _ store.Store = (*Store)(nil)
+
+var errClosed = errors.New("the store is closed")
 
 // A Store is a [store.Store] in a SQLite file.
 type Store struct {
 	path     string
-	messages *storeio.Writer // shared by the queues, so that a response and an ack can share a commit
+	commits  *groupcommit.Committer
 	watchers wake.Watchers
-	polling  chan struct{}
+	polling  chan struct{} // has a value while a watcher polls
 
-	// Each slot holds a connection, or nil until one is needed. Readers have
-	// their own so that a long listing never delays a commit.
-	writer, readers chan *conn
-	closed          context.Context
-	close           context.CancelFunc
+	lifetime context.Context // ends with Close
+	end      context.CancelFunc
+
+	mu      sync.Mutex
+	opening *opening // the latest, or nil
+}
+
+// An opening is an attempt to open the file. It runs apart from the calls that
+// wait for it, because a migration may take longer than any of them is given.
+type opening struct {
+	migrating atomic.Bool
+	done      chan struct{}
+	file      *file
+	err       error
 }
 
 // New returns the store in a file. The file, with mode 0600, and its directory are created on first use.
 func New(path string) *Store {
-	s := &Store{path: path, polling: make(chan struct{}, 1), writer: slots(1), readers: slots(3)}
-	s.messages = storeio.NewWriter(s)
-	s.closed, s.close = context.WithCancel(context.Background())
+	s := &Store{path: path, polling: make(chan struct{}, 1)}
+	s.commits = groupcommit.New(s.commit, 1)
+	s.lifetime, s.end = context.WithCancel(context.Background())
 	return s
-}
-
-func slots(n int) chan *conn {
-	c := make(chan *conn, n)
-	for range n {
-		c <- nil
-	}
-	return c
 }
 
 // Queue returns a durable queue in the store's file. A message of up to 16 MiB
 // stays until it is acked, and is redelivered at most 15 s after its receiver dies.
-func (s *Store) Queue(name string) subscriber.Queue {
-	return storequeue.New(s, s.messages, subscriber.QueueInfo{System: "sqlite", Name: name}, storequeue.Lease)
+func (s *Store) Queue(name string) queue.Queue {
+	return storequeue.New(s, queue.Info{System: "sqlite", Name: name, Place: "store"}, storequeue.Lease)
 }
 
-// use lends a connection to do.
-func (s *Store) use(ctx context.Context, pool chan *conn, do func(*conn) error) (err error) {
-	var c *conn
-	select {
-	case c = <-pool:
-	case <-ctx.Done():
-		return fmt.Errorf("sqlite %s is busy: %w", s.path, ctx.Err())
-	case <-s.closed.Done():
-		return fmt.Errorf("sqlite %s is closed", s.path)
-	}
-	defer func() { pool <- c }()
-	if c == nil {
-		c, err = open(ctx, s.path)
-	}
+// use calls do with the open file. It fails unless that file is still at the
+// store's path afterwards, and later calls then use the one that is.
+func (s *Store) use(ctx context.Context, do func(*file) error) error {
+	f, err := s.file(ctx)
 	if err == nil {
-		c.ctx = ctx
-		err = do(c)
-	}
-	if errors.Is(err, sqlite3.FULL) && c != nil {
-		_, _, _ = c.db.WALCheckpoint("", sqlite3.CHECKPOINT_PASSIVE) // so that the log can reuse its own space
-	}
-	if errors.Is(err, sqlite3.IOERR) {
-		return fmt.Errorf("sqlite %s: %w; the disk may be full", s.path, err)
+		err = do(f)
+		if gone := f.identity.check(); gone != nil {
+			s.replace(f)
+			err = gone
+		}
 	}
 	if err != nil {
-		return fmt.Errorf("sqlite %s: %w", s.path, err)
+		return s.describe(err)
 	}
 	return nil
 }
 
-// Watch implements [store.Store]. It sees another process's write within 10 ms
-// of a recent one, and within 100 ms otherwise.
-func (s *Store) Watch(ctx context.Context, ring func()) {
-	polled := make(chan struct{})
+func (s *Store) describe(err error) error {
+	if isFull(err) && !errors.Is(err, errFull) {
+		err = fmt.Errorf("%w (%w)", errFull, err)
+	}
+	return fmt.Errorf("sqlite %s: %w", s.path, err)
+}
+
+// file waits until the file is open.
+func (s *Store) file(ctx context.Context) (*file, error) {
+	s.mu.Lock()
+	if s.lifetime.Err() != nil {
+		s.mu.Unlock()
+		return nil, errClosed
+	}
+	if s.opening == nil {
+		s.startOpening(nil)
+	}
+	o := s.opening
+	s.mu.Unlock()
+
+	select {
+	case <-o.done:
+		return o.file, o.err
+	case <-ctx.Done():
+	}
+	if o.migrating.Load() {
+		return nil, fmt.Errorf("the file is still being migrated to this release's format: %w", context.Cause(ctx))
+	}
+	return nil, context.Cause(ctx)
+}
+
+// replace gives up a file that is no longer at the path.
+func (s *Store) replace(f *file) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !f.replaced && s.lifetime.Err() == nil {
+		f.replaced = true
+		s.startOpening(f)
+	}
+}
+
+// startOpening first closes the previous file, if there is one. The caller holds s.mu.
+func (s *Store) startOpening(previous *file) {
+	o := &opening{done: make(chan struct{})}
+	s.opening = o
 	go func() {
-		defer close(polled)
-		select { // one watcher polls for all
-		case s.polling <- struct{}{}:
-			s.poll(ctx)
-			<-s.polling
-		case <-ctx.Done():
+		defer close(o.done)
+		if previous != nil {
+			_ = previous.close() // the call that found it gone has reported that
+		}
+		o.file, o.err = openFile(s.lifetime, s.path, &o.migrating)
+		if o.err != nil {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.opening = nil
 		}
 	}()
-	s.watchers.Watch(ctx, ring)
-	<-polled
 }
 
-func (s *Store) poll(ctx context.Context) {
-	var seen int64
-	for changed := time.Now(); wake.Sleep(ctx, min(max(time.Since(changed)/20, 10*time.Millisecond), 100*time.Millisecond)); {
-		// The writer's data version changes only with other connections' commits.
-		_ = s.use(ctx, s.writer, func(c *conn) error { // the watchers' own polling reports errors
-			version, err := c.number(`PRAGMA data_version`, nil)
-			if err == nil && version != seen {
-				seen, changed = version, time.Now()
-				s.watchers.Wake()
-			}
-			return err
-		})
-	}
-}
-
-// Close waits for calls in progress and closes the file.
-func (s *Store) Close() (err error) {
-	if s.closed.Err() != nil {
+// Close waits for calls in progress and closes the file. A migration stops, and goes on at the next use.
+func (s *Store) Close() error {
+	s.mu.Lock()
+	s.end()
+	o := s.opening
+	s.opening = nil
+	s.mu.Unlock()
+	if o == nil {
 		return nil
 	}
-	s.close()
-	for _, pool := range []chan *conn{s.readers, s.writer} {
-		for range cap(pool) {
-			if c := <-pool; c != nil {
-				err = errors.Join(err, c.close())
-			}
-		}
+	<-o.done
+	if o.file == nil {
+		return nil
 	}
-	return err
+	return o.file.close()
 }

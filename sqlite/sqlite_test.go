@@ -12,14 +12,13 @@ import (
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/expect"
-	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/internal/storequeue"
 	"github.com/subscriber/subscriber/sqlite"
 	"github.com/subscriber/subscriber/store"
 	"github.com/subscriber/subscriber/subscribertest"
 )
 
-func open(t *testing.T, path string) *sqlite.Store {
+func open(t testing.TB, path string) *sqlite.Store {
 	s := sqlite.New(path)
 	t.Cleanup(func() { expect.NoError(t, s.Close()) })
 	return s
@@ -46,7 +45,7 @@ func TestQueue(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "state.db")
 		return func() subscriber.Queue {
 			s := open(t, path)
-			return storequeue.New(s, storeio.NewWriter(s), s.Queue("jobs").Info(), 2*time.Second)
+			return storequeue.New(s, s.Queue("jobs").Info(), 2*time.Second)
 		}
 	})
 }
@@ -58,7 +57,7 @@ func TestFilesAreMadeOnFirstUseAndPrivate(t *testing.T) {
 	expect.Equal(t, "files before any use", len(files), 0)
 	expect.NoError(t, q.Send(t.Context(), subscriber.Message{}))
 	files, _ = os.ReadDir(dir)
-	expect.Equal(t, "files", len(files), 3)
+	expect.Equal(t, "files", len(files), 4)
 	for _, f := range files {
 		if info, err := f.Info(); runtime.GOOS != "windows" {
 			expect.NoError(t, err)
@@ -69,10 +68,10 @@ func TestFilesAreMadeOnFirstUseAndPrivate(t *testing.T) {
 
 func TestFilesThatAreNotOursAreRefused(t *testing.T) {
 	for cause, prepare := range map[string]func(path string){
-		"schema version 2": func(path string) {
+		"schema version 3": func(path string) {
 			_, err := open(t, path).Get(t.Context())
 			expect.NoError(t, err)
-			foreign(t, path, "PRAGMA user_version = 2")
+			foreign(t, path, "PRAGMA user_version = 3")
 		},
 		"another program": func(path string) { foreign(t, path, "CREATE TABLE customers (name)") },
 		"not a database": func(path string) {

@@ -1,0 +1,37 @@
+//go:build unix
+
+package sqlite
+
+import (
+	"io/fs"
+	"os"
+	"runtime"
+	"syscall"
+)
+
+const noFollow = syscall.O_NOFOLLOW
+
+var fullDiskErrors = []error{syscall.ENOSPC, syscall.EDQUOT}
+
+// handOver gives what root has created to the owner of model, so that a service can still use it.
+func handOver(path string, model fs.FileInfo) {
+	if owner, ok := model.Sys().(*syscall.Stat_t); ok && os.Geteuid() == 0 {
+		_ = os.Lchown(path, int(owner.Uid), int(owner.Gid)) // some file systems have no owners
+	}
+}
+
+// indexInUse reports whether a connection has this "-shm" file open.
+func indexInUse(path string) bool {
+	// Elsewhere SQLite's locks on it belong to the process, and closing our descriptor would drop them.
+	if runtime.GOOS != "linux" && runtime.GOOS != "darwin" {
+		return false
+	}
+	f, err := os.OpenFile(path, os.O_RDONLY|noFollow, 0)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	const deadManSwitch = 128 // the byte that each connection keeps locked
+	lock := syscall.Flock_t{Type: syscall.F_WRLCK, Start: deadManSwitch, Len: 1}
+	return syscall.FcntlFlock(f.Fd(), syscall.F_GETLK, &lock) == nil && lock.Type != syscall.F_UNLCK
+}
