@@ -6,254 +6,169 @@ import (
 	"context"
 	"embed"
 	"errors"
-	"fmt"
 	"html/template"
-	"iter"
-	"maps"
+	"log/slog"
 	"net/http"
-	"net/url"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/deadlist"
-	"github.com/subscriber/subscriber/internal/seq"
+	"github.com/subscriber/subscriber/internal/status"
 	"github.com/subscriber/subscriber/recipe"
 )
 
-const pageSize, pageScan = 50, 5000
+const (
+	// pageTimeout ends a page's work on a store that hangs. A long search fits within it.
+	pageTimeout = 2 * time.Minute
+	maxForm     = 1 << 20
+
+	contentPolicy = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; " +
+		"form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+)
 
 //go:embed ui
 var files embed.FS
 
+var errBadForm = errors.New("the form is not valid")
+
 type dashboard struct {
-	Config
-	dead  deadlist.List
-	pages *template.Template
-}
-
-// A page is what every template gets.
-type page struct {
-	Title, Section string
-	HasRuns        bool
-	Refresh        bool
-	Notice         string
-	Query          url.Values
-	Next           string // the link to the next page of a list
-	Problem        string
-
-	Handlers []subscriber.HandlerStats
-	Counts   map[recipe.State]int
-	Letters  int
-	Recipes  []string
-	Runs     []recipe.Status
-	Run      recipe.Status
-	Dead     []deadlist.Entry
+	config  Config
+	log     *slog.Logger
+	dead    deadlist.List
+	reports *reportCache
+	tasks   *taskList
+	problem *template.Template
 }
 
 func newDashboard(c Config) http.Handler {
-	d := &dashboard{c, deadlist.List{Letters: c.DeadLetters, Runs: c.Engine}, template.Must(template.New("").Funcs(formats).ParseFS(files, "ui/*.html"))}
-	mux := http.NewServeMux()
-	mux.Handle("GET /ui/{$}", d.show("overview", "Overview", d.overview))
-	mux.Handle("GET /ui/dead", d.show("dead", "Dead letters", d.deadLetters))
-	mux.Handle("POST /ui/dead", d.act(d.resolve))
-	if c.Engine != nil {
-		mux.Handle("GET /ui/runs", d.show("runs", "Runs", d.runs))
-		mux.Handle("GET /ui/run", d.show("run", "Run", d.run))
-		mux.Handle("POST /ui/run", d.act(d.changeRun))
+	d := &dashboard{
+		config:  c,
+		log:     cmp.Or(c.Logger, slog.Default()),
+		dead:    deadlist.List{Letters: c.DeadLetters, Runs: c.Engine},
+		reports: &reportCache{source: status.Source{Store: c.DeadLetters.Store, Queues: c.queues(), Engine: c.Engine, CountLimit: tileLimit}},
+		tasks:   new(taskList),
+		problem: parse("problem"),
 	}
-	mux.Handle("GET /ui/style.css", http.FileServerFS(files))
+	mux := http.NewServeMux()
+	mux.Handle("GET /ui/{$}", show(d, "overview", d.overview))
+	mux.Handle("POST /ui/pause", d.act(d.pause))
+	mux.Handle("GET /ui/dead", show(d, "dead", d.deadLetters))
+	mux.Handle("POST /ui/dead", d.act(d.resolveOne))
+	mux.Handle("GET /ui/letter", show(d, "letter", d.letter))
+	mux.HandleFunc("GET /ui/body", d.body)
+	mux.Handle("GET /ui/bulk", show(d, "bulk", d.confirmBulk))
+	mux.Handle("POST /ui/bulk", d.act(d.startBulk))
+	mux.Handle("GET /ui/task", show(d, "task", d.task))
+	mux.Handle("POST /ui/task", d.act(d.stopTask))
+	if c.Engine != nil {
+		mux.Handle("GET /ui/runs", show(d, "runs", d.runs))
+		mux.Handle("GET /ui/run", show(d, "run", d.run))
+		mux.Handle("POST /ui/run", d.act(d.changeRun))
+		mux.Handle("GET /ui/cancel", show(d, "cancel", d.confirmCancel))
+		mux.HandleFunc("GET /ui/message", d.message)
+	}
+	mux.Handle("GET /ui/static/{file}", http.FileServerFS(files))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		h := w.Header()
-		h.Set("Content-Security-Policy", "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'")
-		h.Set("X-Content-Type-Options", "nosniff")
-		h.Set("Cache-Control", "no-store")
-		mux.ServeHTTP(w, r)
+		w.Header().Set("Content-Security-Policy", contentPolicy)
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Cache-Control", "no-store")
+		ctx, cancel := context.WithTimeout(r.Context(), pageTimeout)
+		defer cancel()
+		mux.ServeHTTP(w, r.WithContext(ctx))
 	})
 }
 
-func (d *dashboard) show(name, title string, fill func(*http.Request, *page) error) http.HandlerFunc {
+// A frame is what the layout needs of every page.
+type frame struct {
+	Title   string
+	Section string // the entry of the menu
+	Refresh int    // seconds between updates; 0 for none
+	Notice  string
+	HasRuns bool
+}
+
+func parse(name string) *template.Template {
+	return template.Must(template.New("layout.html").Funcs(formats).ParseFS(files, "ui/layout.html", "ui/parts.html", "ui/"+name+".html"))
+}
+
+// show serves the template of that name with what fill returns.
+func show[Page any](d *dashboard, name string, fill func(*http.Request, *frame) (Page, error)) http.HandlerFunc {
+	layout := parse(name)
 	return func(w http.ResponseWriter, r *http.Request) {
-		p := &page{Title: title, Section: name, Query: r.URL.Query()}
-		// Only numbers come from the link, so that nobody can put words on the page.
-		for _, done := range []string{"resent", "purged"} {
-			if n, err := strconv.Atoi(p.Query.Get(done)); err == nil {
-				p.Notice = fmt.Sprintf("%d %s.", n, done)
-			}
-			p.Query.Del(done)
-		}
-		if err := fill(r, p); err != nil {
+		f := frame{Notice: takeNotice(w, r), HasRuns: d.config.Engine != nil}
+		page, err := fill(r, &f)
+		if err != nil {
 			d.fail(w, err)
 			return
 		}
-		d.render(w, http.StatusOK, name, p)
+		render(w, http.StatusOK, layout, f, page)
 	}
 }
 
-// act runs a form's action, which returns where to go next.
-func (d *dashboard) act(do func(*http.Request) (string, error)) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		r.Body = http.MaxBytesReader(w, r.Body, 64<<10)
-		if location, err := do(r); err != nil {
-			d.fail(w, err)
-		} else {
-			redirect(w, location)
-		}
-	}
-}
-
-func (d *dashboard) fail(w http.ResponseWriter, err error) {
-	status := http.StatusServiceUnavailable
-	switch {
-	case errors.Is(err, subscriber.ErrNotFound):
-		status = http.StatusNotFound
-	case errors.Is(err, recipe.ErrInvalid):
-		status = http.StatusBadRequest
-	case errors.Is(err, recipe.ErrConflict):
-		status = http.StatusConflict
-	}
-	d.render(w, status, "error", &page{Title: http.StatusText(status), Problem: err.Error()})
-}
-
-func (d *dashboard) render(w http.ResponseWriter, status int, name string, p *page) {
-	p.HasRuns = d.Engine != nil
+func render[Page any](w http.ResponseWriter, code int, layout *template.Template, f frame, page Page) {
 	var buf bytes.Buffer
-	if err := d.pages.ExecuteTemplate(&buf, name, p); err != nil {
+	err := layout.Execute(&buf, struct {
+		Frame frame
+		Page  Page
+	}{f, page})
+	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	w.WriteHeader(status)
+	w.WriteHeader(code)
 	_, _ = buf.WriteTo(w)
 }
 
-// overview shows what it can even when the store is down, which is when it is needed.
-func (d *dashboard) overview(r *http.Request, p *page) error {
-	ctx, cancel := context.WithTimeout(r.Context(), 3*time.Second)
-	defer cancel()
-	var err error
-	if d.Subscriber != nil {
-		p.Handlers = d.Subscriber.Stats()
-	}
-	if d.DeadLetters.Store != nil {
-		p.Letters, err = d.DeadLetters.Count(ctx)
-	}
-	if d.Engine != nil && err == nil {
-		p.Counts, err = d.Engine.Counts(ctx)
-	}
-	if err == nil {
-		p.Dead, err = collect(seq.Take(d.dead.All(ctx, deadlist.Filter{}), 5))
-	}
-	if err = cmp.Or(d.ready(r.Context()), err); err != nil {
-		p.Problem = err.Error()
-	}
-	p.Refresh = true
-	return nil
+// An outcome says where the browser goes after an action, and what it is told there.
+type outcome struct {
+	location string
+	notice   string
 }
 
-func collect[T any](values iter.Seq2[T, error]) (all []T, _ error) {
-	for value, err := range values {
+// act serves a form. The action gets a logger that names who asked for it.
+func (d *dashboard) act(action func(*http.Request, *slog.Logger) (outcome, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		r.Body = http.MaxBytesReader(w, r.Body, maxForm)
+		if err := r.ParseForm(); err != nil {
+			d.fail(w, errors.Join(errBadForm, err))
+			return
+		}
+		user, _, _ := r.BasicAuth()
+		if user == d.config.Token { // typed into the wrong field as well
+			user = ""
+		}
+		log := d.log.With("user", shown(100, user), "remote", r.RemoteAddr)
+		next, err := action(r, log)
+		d.reports.forget()
 		if err != nil {
-			return nil, err
+			log.Warn("a dashboard action failed", "path", r.URL.Path, "action", shown(20, r.PostForm.Get("action")), "error", shown(1000, err.Error()))
+			d.fail(w, err)
+			return
 		}
-		all = append(all, value)
-	}
-	return all, nil
-}
-
-// paginate returns a page of the values that match, and links the next one if
-// there may be more. It looks at only so many, so that a rare match is no slow page.
-func paginate[T any](p *page, values iter.Seq2[T, error], matches func(T) bool, key func(T) (time.Time, string)) (all []T, _ error) {
-	var last T
-	seen := 0
-	for value, err := range values {
-		if err != nil {
-			return nil, err
+		if next.notice != "" {
+			leaveNotice(w, next.notice)
 		}
-		if len(all) == pageSize || seen == pageScan {
-			created, id := key(last)
-			next := maps.Clone(p.Query)
-			next.Set("before", fmt.Sprint(created.UnixNano(), ":", id))
-			p.Next = "?" + next.Encode()
-			break
-		}
-		if last, seen = value, seen+1; matches(value) {
-			all = append(all, value)
-		}
+		redirect(w, next.location)
 	}
-	return all, nil
 }
 
-func cursor(query url.Values) (created time.Time, id string, ok bool) {
-	at, id, _ := strings.Cut(query.Get("before"), ":")
-	nanos, err := strconv.ParseInt(at, 10, 64)
-	return time.Unix(0, nanos), id, err == nil
-}
-
-func (d *dashboard) runs(r *http.Request, p *page) (err error) {
-	f := recipe.Filter{Recipe: p.Query.Get("recipe"), State: recipe.State(p.Query.Get("state")), Family: p.Query.Get("family")}
-	if created, id, ok := cursor(p.Query); ok {
-		f.Before = &recipe.Status{ID: id, Created: created}
+func (d *dashboard) fail(w http.ResponseWriter, err error) {
+	code := http.StatusServiceUnavailable
+	switch {
+	case errors.Is(err, subscriber.ErrNotFound):
+		code = http.StatusNotFound
+	case errors.Is(err, errBadForm), errors.Is(err, recipe.ErrInvalid), errors.Is(err, subscriber.ErrTooLarge):
+		code = http.StatusBadRequest
+	case errors.Is(err, recipe.ErrConflict):
+		code = http.StatusConflict
 	}
-	p.Recipes = d.Engine.Recipes()
-	p.Runs, err = paginate(p, d.Engine.List(r.Context(), f), func(recipe.Status) bool { return true },
-		func(s recipe.Status) (time.Time, string) { return s.Created, s.ID })
-	return err
+	render(w, code, d.problem, frame{Title: http.StatusText(code), HasRuns: d.config.Engine != nil}, err.Error())
 }
 
-func (d *dashboard) run(r *http.Request, p *page) (err error) {
-	p.Run, err = d.Engine.Inspect(r.Context(), p.Query.Get("id"))
-	p.Section, p.Title, p.Refresh = "runs", p.Run.Recipe, !p.Run.State.Ended()
-	return err
-}
-
-func (d *dashboard) changeRun(r *http.Request) (string, error) {
-	id := r.PostFormValue("id")
-	back := "run?" + url.Values{"id": {id}}.Encode()
-	switch r.PostFormValue("action") {
-	case "resend":
-		return back, d.Engine.Resend(r.Context(), id)
-	case "cancel":
-		return back, d.Engine.Cancel(r.Context(), id)
-	}
-	return "", fmt.Errorf("%w action", recipe.ErrInvalid)
-}
-
-func deadFilter(form url.Values) deadlist.Filter {
-	return deadlist.Filter{Handler: form.Get("handler"), Reason: subscriber.Reason(form.Get("reason")), Cause: form.Get("cause")}
-}
-
-func (d *dashboard) deadLetters(r *http.Request, p *page) (err error) {
-	f := deadFilter(p.Query)
-	if created, id, ok := cursor(p.Query); ok {
-		f.Before = &deadlist.Entry{ID: id, Created: created}
-	}
-	candidates := d.dead.All(r.Context(), deadlist.Filter{Handler: f.Handler, Before: f.Before})
-	p.Dead, err = paginate(p, candidates, f.Matches, func(e deadlist.Entry) (time.Time, string) { return e.Created, e.ID })
-	return err
-}
-
-func (d *dashboard) resolve(r *http.Request) (string, error) {
-	action, done := deadlist.Resend, "resent"
-	switch r.PostFormValue("action") {
-	case "resend":
-	case "purge":
-		action, done = deadlist.Purge, "purged"
-	default:
-		return "", fmt.Errorf("%w action", recipe.ErrInvalid)
-	}
-	var err error
-	n, f := 1, deadFilter(r.PostForm)
-	switch id := r.PostForm.Get("id"); {
-	case id != "":
-		err = d.dead.Do(r.Context(), action, id)
-	case r.PostForm.Get("all") == "":
-		err = fmt.Errorf("%w form: it names no dead letter, and does not confirm all", recipe.ErrInvalid)
-	default:
-		if n, err = d.dead.DoAll(r.Context(), action, f); err != nil {
-			err = fmt.Errorf("%d %s, and then: %w", n, done, err)
-		}
-	}
-	return "dead?" + url.Values{"handler": {f.Handler}, "reason": {string(f.Reason)}, "cause": {f.Cause}, done: {strconv.Itoa(n)}}.Encode(), err
+// download serves bytes of a user's as a file, which no browser runs.
+func download(w http.ResponseWriter, name string, content []byte) {
+	w.Header().Set("Content-Type", "application/octet-stream")
+	w.Header().Set("Content-Disposition", `attachment; filename="`+name+`"`)
+	_, _ = w.Write(content)
 }

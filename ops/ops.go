@@ -4,6 +4,7 @@ package ops
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net/http"
 	"time"
 
@@ -20,12 +21,34 @@ import (
 
 // Config names what to show. Any part may be missing.
 type Config struct {
-	Subscriber  *subscriber.Subscriber
-	Engine      *recipe.Engine
+	Subscriber *subscriber.Subscriber
+	Engine     *recipe.Engine
+	// DeadLetters also names the store and the request queues that the overview shows.
 	DeadLetters subscriber.DeadLetters
 	Metrics     http.Handler // see [NewMetrics]
 	// Token opens all but the health checks, as a Bearer token or a Basic password. "" refuses everyone.
 	Token string
+	// Logger gets a line for each action on the dashboard. The default is [slog.Default].
+	Logger *slog.Logger
+	// Go starts a resend or a purge, which goes on after the browser has left.
+	// A program that ends the task's context and waits for it, before it closes
+	// its store, has no message sent twice. The default is a plain goroutine.
+	Go func(task func(context.Context))
+}
+
+func (c Config) background(task func(context.Context)) {
+	if c.Go != nil {
+		c.Go(task)
+		return
+	}
+	go task(context.Background())
+}
+
+func (c Config) queues() []subscriber.Queue {
+	if c.DeadLetters.Requests == nil {
+		return c.DeadLetters.Others
+	}
+	return append([]subscriber.Queue{c.DeadLetters.Requests}, c.DeadLetters.Others...)
 }
 
 // Handler serves these routes. Its links are relative, so it also works below [http.StripPrefix].

@@ -8,186 +8,163 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"strings"
-	"sync/atomic"
-	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/subscriber/subscriber"
-	"github.com/subscriber/subscriber/internal/envelope"
+	"github.com/subscriber/subscriber/internal/deadletter"
+	"github.com/subscriber/subscriber/internal/runner"
 	"github.com/subscriber/subscriber/internal/seq"
+	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/recipe"
 )
 
-// The kinds of entry.
-const (
-	Message = "message"
-	Run     = "run"
-)
-
-// An Entry is a dead message or a dead run.
-type Entry struct {
-	ID        string            `json:"id"`
-	Kind      string            `json:"kind"`
-	Time      time.Time         `json:"time"`
-	Reason    subscriber.Reason `json:"reason"`
-	Cause     string            `json:"cause"`
-	Handler   string            `json:"handler,omitempty"` // or the recipe
-	Step      string            `json:"step,omitempty"`
-	Queue     string            `json:"queue,omitempty"`
-	MessageID string            `json:"message_id,omitempty"`
-	Attempts  int               `json:"attempts"`
-	envelope.Envelope
-	Raw string `json:"raw,omitempty"`
-
-	// Created orders the list. For a run it is before Time.
-	Created time.Time `json:"-"`
-}
-
-func ofLetter(l subscriber.DeadLetter) Entry {
-	if l.Reason == subscriber.ReasonUndecodable {
-		l.Body = l.Raw
-	}
-	return Entry{
-		ID: l.ID, Kind: Message, Time: l.Time, Created: l.Time, Reason: l.Reason, Cause: l.Cause, Handler: l.Handler, Queue: l.Queue,
-		MessageID: l.MessageID, Attempts: l.Attempts, Envelope: envelope.Wrap(l.Headers, l.Body), Raw: string(l.Raw),
-	}
-}
-
-func ofRun(s recipe.Status) Entry {
-	return Entry{
-		ID: s.ID, Kind: Run, Time: s.Updated, Created: s.Created, Reason: s.Reason, Cause: s.Cause, Handler: s.Recipe, Step: s.Step,
-		Attempts: s.Attempts, Envelope: envelope.Wrap(map[string]string{"correlation-id": s.CorrelationID}, s.Message),
-	}
-}
-
-// Reasons are the values that Filter.Reason can have.
-var Reasons = []subscriber.Reason{
-	subscriber.ReasonUnmatched, subscriber.ReasonUndecodable, subscriber.ReasonRejected, subscriber.ReasonExhausted, subscriber.ReasonUndeliverable,
-}
-
-// A Filter selects entries. Its zero fields select all.
-type Filter struct {
-	Handler string
-	Reason  subscriber.Reason
-	Cause   string // a part of it
-	Before  *Entry // its ID and Created are enough
-}
-
-// Matches applies the parts of the filter that the store cannot.
-func (f Filter) Matches(e Entry) bool {
-	return (f.Reason == "" || e.Reason == f.Reason) && strings.Contains(e.Cause, f.Cause)
-}
-
-// A List reads one store. Either half may be missing.
+// A List reads one store. Either half may be missing. Its own entries are those
+// of the queues in Letters and of the recipes in Runs.
 type List struct {
 	Letters subscriber.DeadLetters
 	Runs    *recipe.Engine
 }
 
-// All yields the entries that match, newest first. An error ends it.
+// All yields the entries that match, the latest to die first. They are brief:
+// without headers, and with only the start of a message's body. An error ends it.
 func (l List) All(ctx context.Context, f Filter) iter.Seq2[Entry, error] {
-	var letterBefore *subscriber.DeadLetter
-	var runBefore *recipe.Status
-	if b := f.Before; b != nil {
-		letterBefore, runBefore = &subscriber.DeadLetter{ID: b.ID, Time: b.Created}, &recipe.Status{ID: b.ID, Created: b.Created}
-	}
-	var sources []iter.Seq2[Entry, error]
-	if l.Letters.Store != nil {
-		sources = append(sources, seq.Map(l.Letters.All(ctx, f.Handler, letterBefore), ofLetter))
-	}
-	if l.Runs != nil {
-		sources = append(sources, seq.Map(l.Runs.List(ctx, recipe.Filter{State: recipe.Dead, Recipe: f.Handler, Before: runBefore}), ofRun))
-	}
+	return l.list(ctx, f, l.owner(), false)
+}
+
+// Whole is like All, but its entries are complete.
+func (l List) Whole(ctx context.Context, f Filter) iter.Seq2[Entry, error] {
+	return l.list(ctx, f, l.owner(), true)
+}
+
+func (l List) list(ctx context.Context, f Filter, o owner, whole bool) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
-		for e, err := range seq.Merge(func(a, b Entry) int { return b.Created.Compare(a.Created) }, sources...) {
-			if (err != nil || f.Matches(e)) && !yield(e, err) {
-				return
-			}
+		m := f.matcher()
+		name, err := l.indexedName(ctx, m.handler)
+		if err = errors.Join(f.Check(), err); err != nil {
+			yield(Entry{}, err)
+			return
 		}
+		var sources []iter.Seq2[Entry, error]
+		if l.Letters.Store != nil {
+			sources = append(sources, l.letters(ctx, m, name, f.Before, whole))
+		}
+		if l.Runs != nil && m.queue == "" {
+			filter := recipe.Filter{State: recipe.Dead, Recipe: name, Search: f.Search, Brief: !whole}
+			if f.Before != nil {
+				filter.Before = &recipe.Status{ID: f.Before.ID, Changed: f.Before.Time}
+			}
+			runs := seq.Where(l.Runs.List(ctx, filter), func(s recipe.Status) bool { return m.admits(s.Recipe, "", s.Reason, s.Cause) })
+			sources = append(sources, seq.Map(runs, ofRun))
+		}
+		seq.Map(seq.Merge(newestFirst, sources...), o.mark)(yield)
 	}
 }
 
-// Get returns one entry, or [subscriber.ErrNotFound].
+func (l List) letters(ctx context.Context, m matcher, name string, before *Position, whole bool) iter.Seq2[Entry, error] {
+	listing := deadletter.Listing{Handler: name, Whole: func(s deadletter.Summary) bool {
+		if !m.admitsLetter(s.Letter) {
+			return false
+		}
+		if m.findsIn(s.Letter) {
+			return whole
+		}
+		return s.Cut
+	}}
+	if before != nil {
+		listing.BeforeTime = before.Time
+		listing.BeforeID = before.ID
+	}
+	matches := seq.Where(deadletter.List(ctx, l.Letters.Store, listing), func(s deadletter.Summary) bool {
+		return m.admitsLetter(s.Letter) && m.findsIn(s.Letter)
+	})
+	return seq.Map(matches, func(s deadletter.Summary) Entry { return ofLetter(s, whole) })
+}
+
+// indexedName returns name if an entry has it in this very letter case, so that
+// the store can filter by it, and otherwise "".
+func (l List) indexedName(ctx context.Context, name string) (string, error) {
+	if name == "" || !storeio.Storable(name) {
+		return "", nil
+	}
+	n, err := l.count(ctx, name, 1)
+	if n == 0 {
+		return "", err
+	}
+	return name, err
+}
+
+// Count returns how many entries match, up to limit. They are not known if they would have to be read.
+func (l List) Count(ctx context.Context, f Filter, limit int) (n int, known bool, _ error) {
+	m := f.matcher()
+	name, err := l.indexedName(ctx, m.handler)
+	if err != nil || name != m.handler || m.queue != "" || m.reason != "" || !m.cause.Empty() || !m.search.Empty() {
+		return 0, false, err
+	}
+	n, err = l.count(ctx, name, limit)
+	return min(n, limit), err == nil, err
+}
+
+func (l List) count(ctx context.Context, name string, limit int) (int, error) {
+	var letters, runs int
+	var err error
+	if l.Letters.Store != nil {
+		letters, err = deadletter.Count(ctx, l.Letters.Store, name, limit)
+	}
+	if l.Runs != nil && err == nil {
+		runs, err = l.Runs.Count(ctx, recipe.Filter{State: recipe.Dead, Recipe: name}, limit)
+	}
+	return letters + runs, err
+}
+
+// Get returns one complete entry, or [subscriber.ErrNotFound].
 func (l List) Get(ctx context.Context, id string) (Entry, error) {
 	if l.Letters.Store != nil {
-		if letter, err := l.Letters.Get(ctx, id); !errors.Is(err, subscriber.ErrNotFound) {
-			return ofLetter(letter), err
+		summary, err := deadletter.Get(ctx, l.Letters.Store, id)
+		if err == nil {
+			return l.owner().mark(ofLetter(summary, true)), nil
+		}
+		if !errors.Is(err, subscriber.ErrNotFound) {
+			return Entry{}, err
 		}
 	}
 	if l.Runs != nil {
-		if run, err := l.Runs.Inspect(ctx, id); err == nil && run.State != recipe.Dead {
+		run, err := l.Runs.Inspect(ctx, id)
+		switch {
+		case err == nil && run.State == recipe.Dead:
+			return l.owner().mark(ofRun(run)), nil
+		case err == nil:
 			return Entry{}, fmt.Errorf("%w: run %q is %s, not dead", recipe.ErrConflict, id, run.State)
-		} else if !errors.Is(err, subscriber.ErrNotFound) {
-			return ofRun(run), err
+		case !errors.Is(err, subscriber.ErrNotFound):
+			return Entry{}, err
 		}
 	}
 	return Entry{}, fmt.Errorf("dead letter %q: %w", id, subscriber.ErrNotFound)
 }
 
-// An Action resolves an entry.
-type Action bool
-
-// The actions.
-const (
-	Resend Action = true
-	Purge  Action = false
-)
-
-// Do resolves the entry with this ID.
-func (l List) Do(ctx context.Context, action Action, id string) error {
-	e, err := l.Get(ctx, id)
-	if err != nil {
-		return err
-	}
-	return l.do(ctx, action, e.Kind, id)
+// An owner tells a list's own entries from those of other configs on the store.
+type owner struct {
+	queues  deadletter.Queues
+	recipes []string
 }
 
-func (l List) do(ctx context.Context, action Action, kind, id string) error {
-	switch {
-	case kind == Run && action == Resend:
-		return l.Runs.Resend(ctx, id)
-	case kind == Run:
-		return l.Runs.Purge(ctx, id)
-	case action == Resend:
-		return l.Letters.Resend(ctx, id)
+func (l List) owner() owner {
+	d := l.Letters
+	o := owner{queues: deadletter.NewQueues(runner.New(runner.Apply(d.Options).Settings).Client, d.Requests, d.Others, d.Responses)}
+	if l.Runs != nil {
+		o.recipes = l.Runs.Recipes()
 	}
-	return l.Letters.Purge(ctx, id)
+	return o
 }
 
-// DoAll resolves the entries that match, oldest first, and returns how many it
-// did. It stops at the first failure.
-func (l List) DoAll(ctx context.Context, action Action, f Filter) (int, error) {
-	var found [][2]string
-	for e, err := range l.All(ctx, f) {
-		if err != nil {
-			return 0, err
-		}
-		found = append(found, [2]string{e.Kind, e.ID})
+func (o owner) mark(e Entry) Entry {
+	if e.Kind == Run {
+		e.Foreign = !slices.Contains(o.recipes, e.Handler)
+	} else {
+		e.Foreign = o.queues.For(e.origin(), false) == nil
 	}
-	var done atomic.Int64
-	g, failed := errgroup.WithContext(ctx)
-	g.SetLimit(64)
-	for _, e := range slices.Backward(found) {
-		finished := make(chan struct{})
-		g.Go(func() error {
-			defer close(finished)
-			if failed.Err() != nil {
-				return failed.Err()
-			}
-			err := l.do(ctx, action, e[0], e[1])
-			if err == nil {
-				done.Add(1)
-			} else if errors.Is(err, subscriber.ErrNotFound) || errors.Is(err, recipe.ErrConflict) {
-				return nil // someone else has seen to it, or it went with its parent
-			}
-			return err
-		})
-		if e[0] == Message && action == Resend {
-			<-finished // messages keep their order
-		}
-	}
-	err := g.Wait()
-	return int(done.Load()), err
+	return e
+}
+
+// origin returns as much of a letter as says which queue it belongs to.
+func (e Entry) origin() subscriber.DeadLetter {
+	return subscriber.DeadLetter{ID: e.ID, Reason: e.Reason, Queue: e.Queue, Place: e.Place}
 }
