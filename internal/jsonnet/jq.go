@@ -28,7 +28,8 @@ func jq(c call) (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		if size += len(encoded); size > maxBytes {
+		size += len(encoded)
+		if size > maxBytes {
 			return nil, fmt.Errorf("the output is %w", errTooLarge)
 		}
 		var result any
