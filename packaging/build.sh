@@ -15,6 +15,13 @@ trap 'rm -rf "$work"' EXIT
 umask 022
 mkdir -p dist
 
+# add_completion SHELL FILE runs a binary for this machine, since the package's may be for another.
+add_completion() {
+	[ -e "$work/host/$name" ] || CGO_ENABLED=0 go build -trimpath -o "$work/host/" ./cmd/$name
+	mkdir -p "$(dirname "$2")"
+	"$work/host/$name" completion "$1" >"$2"
+}
+
 build_deb() {
 	root=$work/deb-$arch
 	mkdir -p "$root/DEBIAN" "$root/usr/bin" "$root/lib/systemd/system" "$root/etc/$name" "$root/usr/share/doc/$name"
@@ -24,6 +31,9 @@ build_deb() {
 	chmod 600 "$root/etc/$name/env"
 	cp -R README.md docs "$root/usr/share/doc/$name/"
 	cp LICENSE "$root/usr/share/doc/$name/copyright"
+	add_completion bash "$root/usr/share/bash-completion/completions/$name"
+	add_completion zsh "$root/usr/share/zsh/vendor-completions/_$name"
+	add_completion fish "$root/usr/share/fish/vendor_completions.d/$name.fish"
 	cp packaging/debian/conffiles "$root/DEBIAN/"
 	install -m 755 packaging/debian/postinst packaging/debian/prerm "$root/DEBIAN/"
 	sed "s/@VERSION@/$deb_version/; s/@ARCH@/$arch/" packaging/debian/control >"$root/DEBIAN/control"
