@@ -15,7 +15,7 @@ import (
 	"github.com/subscriber/subscriber/internal/testenv"
 )
 
-// newDatabase returns an empty database on the server, or a SQLite path if that is nil.
+// newDatabase returns an empty database on the server, or a path if that is nil.
 // Removing it spares the next round its vacuums and unwritten pages.
 func newDatabase(b *testing.B, server *testenv.PostgresServer) (database string, remove func()) {
 	check := func(err error) {
@@ -44,7 +44,7 @@ func newDatabase(b *testing.B, server *testenv.PostgresServer) (database string,
 // peerSQLite opens the file with our own cache and checkpoint sizes. A single
 // connection is River's advice, and spares DBOS the sleeps of SQLite's busy handler.
 func peerSQLite(r *round) (*sql.DB, error) {
-	db, err := sql.Open(peerDriver, "file:"+r.Database+"?_txlock=immediate"+peerDriverOptions)
+	db, err := sql.Open(peerDriver, "file:"+r.task.Database+"?_txlock=immediate"+peerDriverOptions)
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +76,7 @@ func transactSQL(ctx context.Context, db *sql.DB, do func(*sql.Tx) error) error 
 }
 
 func peerPostgres(r *round, connections int32) (*pgxpool.Pool, error) {
-	config, err := pgxpool.ParseConfig(r.Database)
+	config, err := pgxpool.ParseConfig(r.task.Database)
 	if err != nil {
 		return nil, err
 	}

@@ -16,7 +16,7 @@ const (
 )
 
 type dbosSystem struct {
-	*round
+	round    *round
 	dbos     dbos.Context
 	sqlite   *sql.DB
 	workflow dbos.Workflow[input, bool]
@@ -25,7 +25,7 @@ type dbosSystem struct {
 // openDBOS passes its own connections, since DBOS would set synchronous=NORMAL.
 func openDBOS(r *round) (d *dbosSystem, err error) {
 	config := dbos.Config{AppName: "bench", ApplicationVersion: "1", Logger: slog.Default()}
-	if r.postgres {
+	if r.workload.postgres {
 		config.SystemDBPool, err = peerPostgres(r, dbosConnections)
 	} else {
 		config.SQLiteSystemDB, err = peerSQLite(r)
@@ -57,14 +57,14 @@ func dbosQueue(r *round) (queue, error) {
 		r.step()
 		return true, nil
 	}, dbos.WithWorkflowName("job"))
-	_, err = dbos.RegisterQueue(d.dbos, "jobs", dbos.WithWorkerConcurrency(workers), dbos.WithQueueBasePollingInterval(dbosPolling))
+	_, err = dbos.RegisterQueue(d.dbos, "jobs", dbos.WithWorkerConcurrency(concurrency), dbos.WithQueueBasePollingInterval(dbosPolling))
 	return d, err
 }
 
-func (d *dbosSystem) fill(bodies []string) error {
-	return transactSQL(d.ctx, d.sqlite, func(tx *sql.Tx) error {
+func (d *dbosSystem) fill(bodies [][]byte) error {
+	return transactSQL(d.round.ctx, d.sqlite, func(tx *sql.Tx) error {
 		for _, body := range bodies {
-			if _, err := dbos.Enqueue[bool](d.dbos, "jobs", "job", body, dbos.WithEnqueueTransaction(tx)); err != nil {
+			if _, err := dbos.Enqueue[bool](d.dbos, "jobs", "job", string(body), dbos.WithEnqueueTransaction(tx)); err != nil {
 				return err
 			}
 		}
@@ -73,15 +73,15 @@ func (d *dbosSystem) fill(bodies []string) error {
 }
 
 // drain polls only after the last job, since the handle of a queued workflow would poll throughout.
-func (d *dbosSystem) drain() error {
+func (d *dbosSystem) drain(int) (func() error, error) {
 	if err := dbos.Launch(d.dbos); err != nil {
-		return err
+		return nil, err
 	}
-	<-d.lastStep
+	<-d.round.lastStep
 	for {
 		pending, err := d.list(dbos.WithFilterStatus(dbos.WorkflowStatusPending), dbos.WithFilterLimit(1))
 		if pending == 0 || err != nil {
-			return err
+			return nothing, err
 		}
 		time.Sleep(2 * time.Millisecond)
 	}
@@ -92,9 +92,10 @@ func dbosSteps(r *round) (runner, error) {
 	if err != nil {
 		return nil, err
 	}
+	names := r.stepNames()
 	return d.launch(func(ctx dbos.Context, _ input) (bool, error) {
-		for _, name := range stepNames {
-			if _, err := d.runStep(ctx, name); err != nil {
+		for _, name := range names {
+			if err := d.runStep(ctx, name); err != nil {
 				return false, err
 			}
 		}
@@ -107,12 +108,12 @@ func dbosFanout(r *round) (runner, error) {
 	if err != nil {
 		return nil, err
 	}
-	child := func(ctx dbos.Context, _ input) (bool, error) { return d.runStep(ctx, stepNames[0]) }
+	child := func(ctx dbos.Context, _ input) (bool, error) { return true, d.runStep(ctx, "step") }
 	dbos.RegisterWorkflow(d.dbos, child)
 	return d.launch(func(ctx dbos.Context, in input) (_ bool, err error) {
 		handles := make([]dbos.WorkflowHandle[bool], in.N)
 		for n := range handles {
-			if handles[n], err = dbos.RunWorkflow(ctx, child, input{n}); err != nil {
+			if handles[n], err = dbos.RunWorkflow(ctx, child, input{N: n}); err != nil {
 				return false, err
 			}
 		}
@@ -131,11 +132,19 @@ func (d *dbosSystem) launch(workflow dbos.Workflow[input, bool]) (runner, error)
 	return d, dbos.Launch(d.dbos)
 }
 
-func (d *dbosSystem) runStep(ctx dbos.Context, name string) (bool, error) {
-	return dbos.RunAsStep(ctx, func(context.Context) (bool, error) {
-		d.step()
-		return true, nil
+func (d *dbosSystem) runStep(ctx dbos.Context, name string) error {
+	if d.round.workload.outputBytes > 0 {
+		return dbosStep(ctx, d.round, name, d.round.output())
+	}
+	return dbosStep(ctx, d.round, name, true)
+}
+
+func dbosStep[T any](ctx dbos.Context, r *round, name string, result T) error {
+	_, err := dbos.RunAsStep(ctx, func(context.Context) (T, error) {
+		r.step()
+		return result, nil
 	}, dbos.WithStepName(name))
+	return err
 }
 
 // start uses no queue, so the run begins at once and its result comes over a channel.

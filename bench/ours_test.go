@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/ncruces/go-sqlite3"
 
@@ -14,117 +15,119 @@ import (
 	"github.com/subscriber/subscriber/store"
 )
 
-// ourSQLite has SQLite itself count the commits, since no wrapper would see the embedded queue's.
-func ourSQLite(r *round) *sqlite.Store {
+type storeWithQueues interface {
+	store.Store
+	Queue(name string) subscriber.Queue
+}
+
+// ourStore has SQLite itself count the commits.
+func ourStore(r *round) storeWithQueues {
+	if r.workload.postgres {
+		return postgres.New(r.task.Database)
+	}
+	var commits atomic.Int64
+	r.commits = commits.Load
 	sqlite3.AutoExtension(func(c *sqlite3.Conn) error {
 		c.CommitHook(func() bool {
-			r.commits.Add(1)
+			commits.Add(1)
 			return true
 		})
 		return nil
 	})
-	return sqlite.New(r.Database)
-}
-
-// countedPostgres counts the calls that commit.
-type countedPostgres struct {
-	*postgres.Store
-	round *round
-}
-
-func (s countedPostgres) Write(ctx context.Context, writes []store.Write) ([]error, error) {
-	s.round.commits.Add(1)
-	return s.Store.Write(ctx, writes)
-}
-
-func (s countedPostgres) Claim(ctx context.Context, c store.Claim) ([]store.Record, error) {
-	s.round.commits.Add(1)
-	return s.Store.Claim(ctx, c)
+	return sqlite.New(r.task.Database)
 }
 
 type ourJobs struct {
-	*round
-	store *sqlite.Store
+	round *round
+	store store.Store
 	queue subscriber.Queue
 }
 
 func ourQueue(r *round) (queue, error) {
-	s := ourSQLite(r)
+	s := ourStore(r)
 	return ourJobs{r, s, s.Queue("jobs")}, nil
 }
 
-func (o ourJobs) fill(bodies []string) error {
+func (o ourJobs) fill(bodies [][]byte) error {
 	messages := make([]subscriber.Message, len(bodies))
 	for i, body := range bodies {
-		messages[i].Body = []byte(body)
+		messages[i].Body = body
 	}
-	return errors.Join(subscriber.NewClient(o.queue).SendAll(o.ctx, messages)...)
+	return errors.Join(subscriber.NewClient(o.queue).SendAll(o.round.ctx, messages)...)
 }
 
 // drain stops the subscriber at the last job. Run then returns when every ack is committed.
-func (o ourJobs) drain() error {
-	ctx, stop := context.WithCancel(o.ctx)
+func (o ourJobs) drain(int) (func() error, error) {
+	ctx, stop := context.WithCancel(o.round.ctx)
 	defer stop()
 	go func() {
-		<-o.lastStep
+		<-o.round.lastStep
 		stop()
 	}()
 	s := subscriber.New(o.queue, subscriber.WithStore(o.store))
 	s.HandleFunc("job", nil, func(context.Context, *subscriber.Request) (subscriber.Message, error) {
-		o.step()
+		o.round.step()
 		return subscriber.Message{}, nil
-	}, subscriber.MaxConcurrency(workers))
-	return s.Run(ctx)
+	}, subscriber.MaxConcurrency(concurrency))
+	return nothing, s.Run(ctx)
 }
 
 // finished relies on an ack being a deletion: all are finished if none is left, due or leased.
 func (o ourJobs) finished() (int, error) {
-	left, err := o.store.Due(o.ctx, "")
+	left, err := o.store.Backlogs(o.round.ctx, "")
 	if len(left) > 0 {
-		return 0, fmt.Errorf("messages are left on %v", left)
+		return 0, fmt.Errorf("messages are left: %v", left)
 	}
-	return jobs, err
+	return o.round.expectedRuns, err
 }
 
 type ourRuns struct {
-	*round
+	round  *round
 	engine *recipe.Engine
 	recipe string
 }
 
-func ourEngine(r *round, main *recipe.Recipe) (runner, error) {
-	var s store.Store
-	if r.postgres {
-		s = countedPostgres{postgres.New(r.Database), r}
-	} else {
-		s = ourSQLite(r)
-	}
-	engine := recipe.NewEngine(s)
+func newOurRuns(r *round, main *recipe.Recipe) (ourRuns, error) {
+	engine := recipe.NewEngine(ourStore(r))
 	engine.Add(main)
-	if err := engine.Validate(); err != nil {
+	return ourRuns{r, engine, main.Name()}, engine.Validate()
+}
+
+func (o ourRuns) run() {
+	go func() { o.round.must(o.engine.Run(o.round.ctx)) }()
+}
+
+func ourEngine(r *round, main *recipe.Recipe) (runner, error) {
+	runs, err := newOurRuns(r, main)
+	if err != nil {
 		return nil, err
 	}
-	go func() { r.must(engine.Run(r.ctx)) }()
-	return ourRuns{r, engine, main.Name()}, nil
+	runs.run()
+	return runs, nil
 }
 
 func ourStep(r *round, name string) *recipe.StepSpec {
-	return recipe.Step(name, func(context.Context, *recipe.Run[input]) error {
+	return recipe.Step(name, func(_ context.Context, run *recipe.Run[input]) error {
 		r.step()
+		if r.workload.outputBytes > 0 {
+			run.Append(r.output())
+		}
 		return nil
 	})
 }
 
-func ourSteps(r *round) (runner, error) {
+func ourStepsRecipe(r *round) *recipe.Recipe {
 	var steps []*recipe.StepSpec
-	for _, name := range stepNames {
+	for _, name := range r.stepNames() {
 		steps = append(steps, ourStep(r, name))
 	}
-	return ourEngine(r, recipe.New("steps", steps...))
+	return recipe.New("steps", steps...)
 }
 
+func ourSteps(r *round) (runner, error) { return ourEngine(r, ourStepsRecipe(r)) }
+
 func ourFanout(r *round) (runner, error) {
-	child := recipe.New("child", ourStep(r, stepNames[0]))
+	child := recipe.New("child", ourStep(r, "step"))
 	return ourEngine(r, recipe.New("parent", recipe.Each("children", child, func(_ context.Context, run *recipe.Run[input]) ([]input, error) {
 		items := make([]input, run.Input.N)
 		for n := range items {
@@ -135,14 +138,18 @@ func ourFanout(r *round) (runner, error) {
 }
 
 func (o ourRuns) start(in input) (func() error, error) {
-	id, err := o.engine.Start(o.ctx, o.recipe, in)
+	id, err := o.engine.Start(o.round.ctx, o.recipe, in)
+	least := len(in.Text) + o.round.workload.steps*o.round.workload.outputBytes
 	return func() error {
-		_, err := o.engine.Wait(o.ctx, id)
+		status, err := o.engine.Wait(o.round.ctx, id)
+		if err == nil && len(status.Message) < least {
+			err = fmt.Errorf("a run ended with %d bytes, of at least %d", len(status.Message), least)
+		}
 		return err
 	}, err
 }
 
 func (o ourRuns) finished() (int, error) {
-	counts, err := o.engine.Counts(o.ctx)
+	counts, err := o.engine.Counts(o.round.ctx)
 	return counts[recipe.Done], err
 }

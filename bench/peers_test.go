@@ -1,14 +1,10 @@
 package bench
 
 import (
-	"cmp"
 	"encoding/json"
 	"flag"
 	"maps"
-	"os"
-	"os/exec"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -17,88 +13,98 @@ import (
 
 var (
 	rounds  = flag.Int("rounds", 3, "how many rounds each contestant runs")
-	only    = flag.String("only", "", "run only this `contestant`: ours, river or dbos")
+	only    = flag.String("only", "", "run only this `contestant`: ours, river, dbos, graphile or jetstream")
 	profile = flag.String("profile", "", "write a CPU profile of the timed part of our last round to `file`")
+	scale   = flag.Float64("scale", 1, "multiply the number of jobs, runs and children by this")
+	hold    = flag.Duration("hold", 0, "run the workloads with a held transaction, and hold it for this long")
 )
-
-const us = "ours"
-
-// A contestant opens a system for each kind of work. It has nil for what it cannot do.
-type contestant struct {
-	queue                  func(*round) (queue, error)
-	steps, latency, fanout func(*round) (runner, error)
-}
-
-var contestants = map[string]contestant{
-	us:      {queue: ourQueue, steps: ourSteps, latency: ourSteps, fanout: ourFanout},
-	"dbos":  {queue: dbosQueue, steps: dbosSteps, latency: dbosSteps, fanout: dbosFanout},
-	"river": {queue: riverQueue, steps: riverSteps, latency: riverLatency}, // a join needs River Pro
-}
 
 func BenchmarkPeers(b *testing.B) {
 	if _, known := contestants[*only]; *only != "" && !known {
-		b.Fatalf("-only %s: the contestants are ours, river and dbos", *only)
+		b.Fatalf("-only %s: the contestants are %v", *only, slices.Sorted(maps.Keys(contestants)))
 	}
-	if *rounds < 1 {
-		b.Fatalf("-rounds %d: there must be at least one", *rounds)
+	if *rounds < 1 || *scale <= 0 {
+		b.Fatalf("-rounds %d and -scale %v must both be above 0", *rounds, *scale)
 	}
 	for _, w := range workloads {
-		b.Run(w.name, func(b *testing.B) { report(b, w, compete(b, w)) })
+		if !w.held || *hold > 0 {
+			b.Run(w.name, func(b *testing.B) { report(b, w, compete(b, w)) })
+		}
 	}
+}
+
+// entrants returns the contestants that can take part in a workload here.
+func entrants(b *testing.B, w workload) (names []string) {
+	for _, name := range append([]string{us}, w.peers...) {
+		if *only != "" && name != *only {
+			continue
+		}
+		if installed := contestants[name].installed; installed != nil {
+			if err := installed(); err != nil {
+				b.Logf("%s is skipped: %v", name, err)
+				continue
+			}
+		}
+		names = append(names, name)
+	}
+	if len(names) == 0 {
+		b.Skipf("%s takes no part in this workload", *only)
+	}
+	if peerDriverWarning != "" && !w.postgres {
+		b.Log(peerDriverWarning)
+	}
+	return names
 }
 
 // compete returns the results of each contestant's rounds.
 func compete(b *testing.B, w workload) map[string][]result {
-	names := slices.DeleteFunc(slices.Sorted(maps.Keys(contestants)), func(name string) bool {
-		return *only != "" && name != *only || !w.suits(contestants[name])
-	})
-	if len(names) == 0 {
-		b.Skipf("%s cannot do this workload", *only)
-	}
+	names := entrants(b, w)
 	var server *testenv.PostgresServer
 	if w.postgres {
 		server = testenv.Postgres(b)
 	}
+	n := *rounds
+	if w.held {
+		n = 1 // which has many passes
+	}
 	results := map[string][]result{}
-	for range *rounds {
+	for range n {
 		for _, name := range names {
-			database, remove := newDatabase(b, server)
-			t := task{Workload: w.name, Contestant: name, Database: database}
-			if name == us {
-				t.Profile = *profile
-			}
-			results[name] = append(results[name], spawn(b, t))
-			remove()
+			results[name] = append(results[name], spawn(b, w, name, server))
 		}
 		// Rounds of a peer that is well behind another would only make the benchmark longer.
 		names = slices.DeleteFunc(names, func(name string) bool {
-			return name != us && median(results[name]).Time > bestPeer(results)*5/4
+			reported := name == us || name == "dbos" && w.againstDBOS
+			return !reported && median(results[name]).Time > bestPeer(results)*5/4
 		})
 	}
 	return results
 }
 
-// spawn has a copy of this program play one round.
-func spawn(b *testing.B, t task) (r result) {
-	program, err := os.Executable()
+// spawn has a copy of this program play one round, on a new database.
+func spawn(b *testing.B, w workload, contestant string, server *testenv.PostgresServer) (r result) {
+	database, remove := newDatabase(b, server)
+	defer remove()
+	t := task{Workload: w.name, Contestant: contestant, Database: database, Direct: database, Scale: *scale}
+	if w.delay > 0 {
+		t.Database = delayed(b, database, w.delay)
+	}
+	if w.held {
+		t.Hold = *hold
+	}
+	if contestant == us {
+		t.Profile = *profile
+	}
+	cmd, err := t.command(b.Context())
 	if err != nil {
 		b.Fatal(err)
 	}
-	encoded, err := json.Marshal(t)
-	if err != nil {
-		b.Fatal(err)
-	}
-	cmd := exec.CommandContext(b.Context(), program)
-	// DBOS's variables could connect it to its cloud.
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "DBOS") })
-	cmd.Env = append(cmd.Env, taskVariable+"="+string(encoded))
-	cmd.Stderr = os.Stderr
 	out, err := cmd.Output()
 	if err == nil {
 		err = json.Unmarshal(out, &r)
 	}
 	if err != nil {
-		b.Fatalf("%s: %v", t.Contestant, err)
+		b.Fatalf("%s: %v", contestant, err)
 	}
 	return r
 }
@@ -106,7 +112,11 @@ func spawn(b *testing.B, t task) (r result) {
 func report(b *testing.B, w workload, results map[string][]result) {
 	b.ReportMetric(0, "ns/op") // hides it, since it would time the set-up and the peers too
 	for _, name := range slices.Sorted(maps.Keys(results)) {
-		b.ReportMetric(w.figure(median(results[name]).Time), name+"-"+w.unit)
+		middle := median(results[name])
+		b.ReportMetric(w.kind.figure(middle), name+"-"+w.kind.unit)
+		if middle.Baseline > 0 {
+			b.ReportMetric(100*middle.Baseline.Seconds()/middle.Time.Seconds(), name+"-%-of-"+w.baselineName)
+		}
 		var times []time.Duration
 		for _, r := range results[name] {
 			times = append(times, r.Time.Round(time.Microsecond))
@@ -117,12 +127,19 @@ func report(b *testing.B, w workload, results map[string][]result) {
 		return
 	}
 	ours := median(results[us])
-	b.ReportMetric(ours.CommitsPerStep, "commits/step")
-	if ours.PeakBytes > 0 {
+	steps := float64(ours.Steps)
+	b.ReportMetric(float64(ours.Commits)/steps, "commits/step")
+	if ours.ServerCPU > 0 {
+		b.ReportMetric(float64(ours.ServerCPU.Microseconds())/steps, "db-cpu-us/step")
+	}
+	if ours.PeakBytes > 0 && w.kind != sharing {
 		b.ReportMetric(float64(ours.PeakBytes)/1e6, "peak-MB")
 	}
 	if len(results) > 1 {
 		b.ReportMetric(bestPeer(results).Seconds()/ours.Time.Seconds(), "x-peer")
+	}
+	if w.againstDBOS && len(results["dbos"]) > 0 {
+		b.ReportMetric(median(results["dbos"]).Time.Seconds()/ours.Time.Seconds(), "x-dbos")
 	}
 }
 
@@ -134,8 +151,4 @@ func bestPeer(results map[string][]result) time.Duration {
 		}
 	}
 	return slices.Min(times)
-}
-
-func median(results []result) result {
-	return slices.SortedFunc(slices.Values(results), func(a, b result) int { return cmp.Compare(a.Time, b.Time) })[len(results)/2]
 }

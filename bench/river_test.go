@@ -19,7 +19,8 @@ import (
 const riverConnections = 20
 
 type riverJob struct {
-	Body string `json:"body"`
+	Text   string `json:"text,omitempty"`
+	Binary []byte `json:"binary,omitempty"`
 }
 
 func (riverJob) Kind() string { return "job" }
@@ -29,7 +30,7 @@ type riverRun input
 func (riverRun) Kind() string { return "run" }
 
 type riverSystem[Tx any] struct {
-	*round
+	round    *round
 	client   *river.Client[Tx]
 	workers  *river.Workers
 	transact func(context.Context, func(Tx) error) error
@@ -61,7 +62,7 @@ func riverLatency(r *round) (runner, error) {
 }
 
 func openRiver(r *round, cooldown time.Duration) (riverOnEither, error) {
-	if r.postgres {
+	if r.workload.postgres {
 		pool, err := peerPostgres(r, riverConnections)
 		if err != nil {
 			return nil, err
@@ -96,66 +97,86 @@ func newRiver[Tx any](r *round, driver riverdriver.Driver[Tx], cooldown time.Dur
 		FetchCooldown:     cooldown,
 		FetchPollInterval: cooldown, // on SQLite a notification can take 50 ms
 		Logger:            slog.Default(),
-		Queues:            map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: workers}},
+		Queues:            map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: concurrency}},
 		Workers:           s.workers,
 	})
 	return s, err
 }
 
-// completions starts the client, which it stops at the last step: that flushes
-// the last batch of completions, which could otherwise wait for 250 ms.
-func (s *riverSystem[Tx]) completions() (<-chan *river.Event, error) {
-	events, _ := s.client.SubscribeConfig(&river.SubscribeConfig{ChanSize: jobs, Kinds: []river.EventKind{river.EventKindJobCompleted}})
-	go func() {
-		<-s.lastStep
-		s.must(s.client.Stop(s.ctx))
-	}()
-	return events, s.client.Start(s.ctx)
+// work runs the client until the last step of a pass, and reports each job whose
+// end is committed. Stopping flushes the last batch of completions, which could
+// otherwise wait for 250 ms.
+func (s *riverSystem[Tx]) work(completed func(id int64)) {
+	r := s.round
+	events, _ := s.client.SubscribeConfig(&river.SubscribeConfig{ChanSize: r.count + 1, Kinds: []river.EventKind{river.EventKindJobCompleted}})
+	r.must(s.client.Start(r.ctx))
+	var stopping sync.WaitGroup
+	stopping.Go(func() {
+		<-r.lastStep
+		r.must(s.client.Stop(r.ctx))
+	})
+	for event := range events {
+		completed(event.Job.ID)
+	}
+	stopping.Wait()
 }
 
 func (s *riverSystem[Tx]) finished() (n int, _ error) {
 	for params := river.NewJobListParams().States(rivertype.JobStateCompleted).First(5000); ; {
-		page, err := s.client.JobList(s.ctx, params)
+		page, err := s.client.JobList(s.round.ctx, params)
 		if err != nil || len(page.Jobs) == 0 {
 			return n, err
 		}
-		n, params = n+len(page.Jobs), params.After(page.LastCursor)
+		n += len(page.Jobs)
+		params = params.After(page.LastCursor)
 	}
 }
 
-func (s *riverSystem[Tx]) fill(bodies []string) error {
+func (s *riverSystem[Tx]) fill(bodies [][]byte) error {
 	params := make([]river.InsertManyParams, len(bodies))
 	for i, body := range bodies {
-		params[i].Args = riverJob{body}
+		if s.round.workload.binary {
+			params[i].Args = riverJob{Binary: body}
+		} else {
+			params[i].Args = riverJob{Text: string(body)}
+		}
 	}
-	_, err := s.client.InsertManyFast(s.ctx, params)
+	_, err := s.client.InsertManyFast(s.round.ctx, params)
 	return err
 }
 
-func (s *riverSystem[Tx]) drain() error {
-	events, err := s.completions()
-	if err != nil {
-		return err
-	}
-	for range jobs {
-		<-events
-	}
-	return nil
+func (s *riverSystem[Tx]) drain(jobs int) (func() error, error) {
+	drained := make(chan struct{})
+	var working sync.WaitGroup
+	working.Go(func() {
+		s.work(func(int64) {
+			jobs--
+			if jobs == 0 {
+				close(drained)
+			}
+		})
+	})
+	<-drained
+	return func() error {
+		working.Wait()
+		return nil
+	}, nil
 }
 
 // runSteps starts the workers. Each step but the last commits a checkpoint, which
 // ResumableStep alone would not. The job's completion records the last: in
 // River's batches, which is cheaper, or for a lone run at once, which is sooner.
 func (s *riverSystem[Tx]) runSteps(lone bool) (runner, error) {
+	names := s.round.stepNames()
 	river.AddWorker(s.workers, river.WorkFunc(func(ctx context.Context, job *river.Job[riverRun]) error {
-		for i, name := range stepNames {
+		for i, name := range names {
 			river.ResumableStep(ctx, name, nil, func(ctx context.Context) error {
-				s.step()
+				s.round.step()
 				switch {
-				case i < stepsPerRun-1:
+				case i < len(names)-1:
 					return s.commit(ctx, job, river.ResumableSetStepTx[riverdriver.Driver[Tx], Tx, riverRun])
 				case lone:
-					s.must(s.commit(ctx, job, river.JobCompleteTx[riverdriver.Driver[Tx], Tx, riverRun]))
+					s.round.must(s.commit(ctx, job, river.JobCompleteTx[riverdriver.Driver[Tx], Tx, riverRun]))
 					close(s.end(job.ID))
 				}
 				return nil
@@ -164,15 +185,14 @@ func (s *riverSystem[Tx]) runSteps(lone bool) (runner, error) {
 		return nil
 	}))
 	if lone {
-		return s, s.client.Start(s.ctx)
+		return s, s.client.Start(s.round.ctx)
 	}
-	events, err := s.completions()
 	go func() {
-		for event := range events {
-			close(s.end(event.Job.ID))
+		for {
+			s.work(func(id int64) { close(s.end(id)) })
 		}
 	}()
-	return s, err
+	return s, nil
 }
 
 func (s *riverSystem[Tx]) commit(ctx context.Context, job *river.Job[riverRun], write func(context.Context, Tx, *river.Job[riverRun]) (*river.Job[riverRun], error)) error {
@@ -188,7 +208,7 @@ func (s *riverSystem[Tx]) end(id int64) chan struct{} {
 }
 
 func (s *riverSystem[Tx]) start(in input) (func() error, error) {
-	inserted, err := s.client.Insert(s.ctx, riverRun(in), nil)
+	inserted, err := s.client.Insert(s.round.ctx, riverRun(in), nil)
 	return func() error {
 		<-s.end(inserted.Job.ID)
 		return nil

@@ -3,17 +3,17 @@ package bench
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
-	"runtime"
-	"runtime/pprof"
+	"os/exec"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
 )
 
 const (
@@ -24,28 +24,58 @@ const (
 // A task tells a child process which round to play.
 type task struct {
 	Workload, Contestant string
-	Database             string // a SQLite file or a PostgreSQL URL
+	Database             string // a path or a PostgreSQL URL, for the contestant
+	Direct               string // the URL without any delay, for the benchmark's own queries
+	Scale                float64
+	Hold                 time.Duration
 	Profile              string
+	Worker               bool // whether it is to be one of a round's worker processes
+}
+
+// command returns a copy of this program that does the task.
+func (t task) command(ctx context.Context) (*exec.Cmd, error) {
+	program, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	encoded, err := json.Marshal(t)
+	if err != nil {
+		return nil, err
+	}
+	cmd := exec.CommandContext(ctx, program)
+	// DBOS's variables could connect it to its cloud.
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "DBOS") })
+	cmd.Env = append(cmd.Env, taskVariable+"="+string(encoded))
+	cmd.Stderr = os.Stderr
+	return cmd, nil
 }
 
 // A result is a child process's answer.
 type result struct {
-	Time           time.Duration
-	CommitsPerStep float64
-	PeakBytes      int64
+	Steps     int // or jobs, in that time
+	Time      time.Duration
+	Baseline  time.Duration // of the same work without the held transaction, or with one worker
+	Commits   int64
+	PeakBytes int64
+	ServerCPU time.Duration
 }
 
 // A round is one contestant doing one workload. What it opens ends with the process.
 type round struct {
-	task
-	result
-	ctx      context.Context
-	postgres bool
-	durable  func() error // checks the connections that a peer was given
+	task     task
+	workload workload
+	count    int // the workload's, scaled
+	result   result
 
-	steps, commits atomic.Int64
-	expected       int64
-	lastStep       chan struct{} // closed by the last of the expected steps
+	ctx     context.Context
+	noise   *noise
+	admin   *pgxpool.Pool // nil if the database is embedded
+	durable func() error  // checks the contestant's settings
+	commits func() int64  // counts the write transactions so far
+
+	expectedRuns, expectedSteps int
+	steps, lastStepNumber       atomic.Int64
+	lastStep                    chan struct{} // gets a value at the last step of each timed pass
 }
 
 func TestMain(m *testing.M) {
@@ -54,73 +84,52 @@ func TestMain(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	slog.SetLogLoggerLevel(slog.LevelWarn)
-	r := &round{ctx: context.Background(), lastStep: make(chan struct{})}
+	r := &round{ctx: context.Background(), lastStep: make(chan struct{}, 1), durable: nothing, commits: func() int64 { return 0 }}
 	r.must(json.Unmarshal([]byte(encoded), &r.task))
-	time.AfterFunc(roundTimeout, func() { r.must(fmt.Errorf("not done after %v and %d steps", roundTimeout, r.steps.Load())) })
-	w := workloads[slices.IndexFunc(workloads, func(w workload) bool { return w.name == r.Workload })]
-	r.postgres, r.expected = w.postgres, w.steps
-	r.must(w.play(r, contestants[r.Contestant]))
-	if r.Contestant != us {
-		r.must(r.durable())
+	r.workload = workloads[slices.IndexFunc(workloads, func(w workload) bool { return w.name == r.task.Workload })]
+	r.count = r.scaled(r.workload.count)
+	r.noise = newNoise(r.workload)
+	limit := time.Duration(max(r.task.Scale, 1))*roundTimeout + r.task.Hold
+	time.AfterFunc(limit, func() { r.must(fmt.Errorf("not done after %v and %d steps", limit, r.steps.Load())) })
+	if r.task.Worker {
+		r.must(work(r))
+		return
 	}
+	if r.workload.postgres {
+		r.must(r.watchPostgres())
+	}
+	r.must(r.workload.kind.play(r, contestants[r.task.Contestant]))
+	r.must(r.durable())
 	r.must(json.NewEncoder(os.Stdout).Encode(r.result))
 }
+
+func (r *round) scaled(n int) int { return max(int(float64(n)*r.task.Scale), 1) }
 
 // must fails the round, from any goroutine, if there is an error.
 func (r *round) must(err error) {
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "%s, %s: %v\n", r.Workload, r.Contestant, err)
+		fmt.Fprintf(os.Stderr, "%s, %s: %v\n", r.task.Workload, r.task.Contestant, err)
 		os.Exit(1)
 	}
 }
 
 // step is all the work of every job and step.
 func (r *round) step() {
-	if r.steps.Add(1) == r.expected {
-		close(r.lastStep)
+	if r.steps.Add(1) == r.lastStepNumber.Load() {
+		select {
+		case r.lastStep <- struct{}{}:
+		default: // the contestant has no use for it
+		}
 	}
 }
 
-// measure times work, and checks that it left the system with this many finished runs.
-func (r *round) measure(s system, runs int, work func() error) error {
-	runtime.GC()
-	if r.Profile != "" {
-		f, err := os.Create(r.Profile)
-		if err != nil {
-			return err
-		}
-		defer f.Close()
-		if err := pprof.StartCPUProfile(f); err != nil {
-			return err
-		}
-	}
-	stepsBefore, commitsBefore, start := r.steps.Load(), r.commits.Load(), time.Now()
-	err := work()
-	r.Time = time.Since(start)
-	steps, commits := r.steps.Load(), r.commits.Load()
-	pprof.StopCPUProfile()
-	if err != nil {
-		return err
-	}
-	r.CommitsPerStep = float64(commits-commitsBefore) / float64(steps-stepsBefore)
-	if r.PeakBytes, err = peakMemory(); err != nil {
-		return err
-	}
-	finished, err := s.finished()
-	if err == nil && (steps != r.expected || finished != runs) {
-		err = fmt.Errorf("%d of %d steps ran, and %d of %d runs finished", steps, r.expected, finished, runs)
-	}
-	return err
+func (r *round) output() output {
+	return output{Type: "output", Text: r.noise.take(r.workload.outputBytes)}
 }
 
-// peakMemory avoids getrusage, whose maximum a child inherits from its parent.
-func peakMemory() (int64, error) {
-	if runtime.GOOS != "linux" {
-		return 0, nil
+func (r *round) stepNames() (names []string) {
+	for n := range r.workload.steps {
+		names = append(names, fmt.Sprint("step", n))
 	}
-	status, readErr := os.ReadFile("/proc/self/status")
-	_, value, _ := strings.Cut(string(status), "VmHWM:")
-	var kibibytes int64
-	_, err := fmt.Sscan(value, &kibibytes)
-	return kibibytes << 10, errors.Join(readErr, err)
+	return names
 }
