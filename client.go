@@ -20,6 +20,9 @@ import (
 	"github.com/subscriber/subscriber/internal/runner"
 	"github.com/subscriber/subscriber/internal/telemetry"
 	"github.com/subscriber/subscriber/internal/wake"
+	"github.com/subscriber/subscriber/internal/window"
+	"github.com/subscriber/subscriber/queue"
+	"github.com/subscriber/subscriber/store"
 )
 
 // A Client sends messages, and makes calls that wait for their responses. It is
@@ -52,28 +55,50 @@ func NewClient(requests Queue, opts ...Option) *Client {
 	return c
 }
 
+// A SendOption changes how a message is sent. Only a queue in a store can follow
+// one. Any other sends nothing, and returns an error with [errors.ErrUnsupported] in its chain.
+type SendOption func(*queue.SendOptions)
+
+// Delay keeps the message from being received for this long.
+func Delay(d time.Duration) SendOption { return func(o *queue.SendOptions) { o.Delay = d } }
+
+// DedupID makes all sends with this ID within a day one message.
+func DedupID(id string) SendOption { return func(o *queue.SendOptions) { o.ID = id } }
+
+// InTx sends the message only if the program commits this transaction, which
+// must be on the queue's database. Such a send is not retried.
+func InTx(tx store.Tx) SendOption { return func(o *queue.SendOptions) { o.Tx = tx } }
+
+func sendOptions(opts []SendOption) queue.SendOptions {
+	var o queue.SendOptions
+	for _, opt := range opts {
+		opt(&o)
+	}
+	return o
+}
+
 // Send returns once the queue has the message. It retries through an outage
 // until ctx ends, or for 30 s if ctx has no deadline, so a message may be sent twice.
-func (c *Client) Send(ctx context.Context, m Message) error {
+func (c *Client) Send(ctx context.Context, m Message, opts ...SendOption) error {
 	if c.requests == nil {
 		return errNoRequestQueue
 	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
-	if err := c.requests.Publish(ctx, m); err != nil {
+	if err := c.requests.PublishWith(ctx, m, sendOptions(opts)); err != nil {
 		return fmt.Errorf("send to the %v: %w", c.requests, err)
 	}
 	return nil
 }
 
-// SendAll sends messages and returns the result of each. The embedded queue
-// keeps their order. Any other gets up to 32 in order, and more 32 at a time.
-func (c *Client) SendAll(ctx context.Context, messages []Message) []error {
+// SendAll sends messages and returns the result of each. A queue that takes
+// batches keeps their order. Any other gets up to 32 in order, and more 32 at a time.
+func (c *Client) SendAll(ctx context.Context, messages []Message, opts ...SendOption) []error {
 	if c.requests == nil {
 		return slices.Repeat([]error{errNoRequestQueue}, len(messages))
 	}
 	batcher, ordered := c.requests.Queue.(BatchSender)
-	if ordered && !c.requests.Pacer.Capped() {
+	if ordered && len(opts) == 0 && !c.requests.Pacer.Capped() {
 		traced := make([]Message, len(messages))
 		for i, m := range messages {
 			traced[i] = telemetry.Inject(ctx, m)
@@ -82,7 +107,8 @@ func (c *Client) SendAll(ctx context.Context, messages []Message) []error {
 	}
 	const width = 32
 	var g errgroup.Group
-	if g.SetLimit(width); len(messages) <= width || ordered {
+	g.SetLimit(width)
+	if len(messages) <= width || ordered {
 		g.SetLimit(1)
 	}
 	// After an outage has outlasted one send, the others need not wait for it too.
@@ -91,8 +117,9 @@ func (c *Client) SendAll(ctx context.Context, messages []Message) []error {
 	results := make([]error, len(messages))
 	for i, m := range messages {
 		g.Go(func() error {
-			if results[i] = context.Cause(ctx); results[i] == nil {
-				results[i] = c.Send(ctx, m)
+			results[i] = context.Cause(ctx)
+			if results[i] == nil {
+				results[i] = c.Send(ctx, m, opts...)
 			}
 			if !queueclient.Final(results[i]) {
 				giveUp(results[i])
@@ -122,9 +149,10 @@ func (c *Client) Call(ctx context.Context, m Message) (Message, error) {
 	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
-	id, headers := rand.Text(), header.Clone(m.Headers)
+	id := rand.Text()
+	headers := header.Clone(m.Headers)
 	headers[header.CallID] = id
-	if c.responses.Info.System == "rabbitmq" { // or the response would follow the request's routing
+	if c.responses.Info.System == "rabbitmq" { // the subscriber may have another response queue
 		headers[header.ReplyTo] = c.responses.Info.Name
 	}
 	answer := c.expect(id)
@@ -150,7 +178,8 @@ func (c *Client) Call(ctx context.Context, m Message) (Message, error) {
 func (c *Client) expect(id string) chan reply {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.calls[id], c.lastCall = make(chan reply, 1), time.Now()
+	c.calls[id] = make(chan reply, 1)
+	c.lastCall = time.Now()
 	c.called.Ring()
 	if c.listener == nil {
 		ctx, cancel := context.WithCancel(context.Background())
@@ -163,7 +192,8 @@ func (c *Client) expect(id string) chan reply {
 func (c *Client) forget(id string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if delete(c.calls, id); len(c.calls) == 0 {
+	delete(c.calls, id)
+	if len(c.calls) == 0 {
 		c.listener()
 		c.listener = nil
 	}
@@ -184,11 +214,15 @@ func (c *Client) listen(ctx context.Context) {
 			}
 		}
 		c.mu.Unlock()
-		if failures++; err != nil {
+		if err != nil {
+			failures++
 			wake.Sleep(ctx, retry.Calls.Delay(failures))
-		} else if failures = 0; polled && got == 0 {
+			continue
+		}
+		failures = 0
+		if polled && got == 0 {
 			// At a steady pace, the caller that hid a stranger's response would be the first to get it again.
-			pause := min(max(quiet/4, quickestPoll), time.Second)
+			pause := min(max(quiet/4, window.QuickestPoll), time.Second)
 			c.called.Sleep(ctx, pause/2+mathrand.N(pause))
 		}
 	}
@@ -221,7 +255,7 @@ func (c *Client) deliver(ctx context.Context, d *Delivery) {
 		return
 	}
 	// The older a stranger's response is, the less likely anyone still waits for it.
-	delay := quickestPoll + mathrand.N(4*quickestPoll)
+	delay := window.QuickestPoll + mathrand.N(4*window.QuickestPoll)
 	if !d.Created.IsZero() {
 		delay += min(max(time.Since(d.Created)/4, 0), time.Minute)
 	}

@@ -3,73 +3,92 @@ package subscriber
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/subscriber/subscriber/internal/drain"
+	"github.com/subscriber/subscriber/internal/pause"
+	"github.com/subscriber/subscriber/internal/runner"
 )
 
-const (
-	// A route counts toward the room for this many messages after its last.
-	recentMessages = 64
-	// startup is how long a refusal, with no success before it, ends Run.
-	startup = time.Minute
-)
-
-// A dispatcher moves messages from the queue to the handlers:
+// A dispatcher moves messages from the request queues to the handlers. This
+// file is the path of a message, in order:
 //
-//	receive → admit → line (only where order matters) → route.waiting → job.work → leave
+//	receive   asks a queue for messages, and matches each to a handler
+//	admit     restores the queue's order, where that matters
+//	pass      holds a message back while a blocking handler runs
+//	enqueue   puts it in its handler's lane, or moves it to the backlog in the store
+//	start     gives it a slot
+//	work      makes the attempt, answers, and deletes the message or gives it back
+//	leave     forgets it
 //
-// Every event takes the lock, changes the state and calls advance.
+// A message that is claimed from the backlog joins the path at its lane.
+//
+// Every event takes the lock, changes the state and calls advance, which does
+// whatever has become possible. Calls to queues, stores and handlers are made
+// outside the lock, each in a goroutine that ends with another event.
 type dispatcher struct {
-	*Subscriber
-	stages                        *drain.Stages
-	stopping, receiving, settling context.Context
-	endReceiving                  context.CancelFunc
+	runner  *runner.Runner
+	metrics instruments
+	stages  *drain.Stages
+	sources []*source
+	pauses  *pause.Cache // nil without a store
+	chores  sync.WaitGroup
 
-	mu       sync.Mutex
-	window   window
-	unusable *route   // takes the messages that no handler does
-	active   []*route // those with messages now or lately
-	seen     int
+	// These outlast stages.Taking by a moment; see shutDown.
+	receiving, moving       context.Context
+	endReceiving, endMoving context.CancelFunc
 
-	ordered  bool   // with a blocking handler, every message goes through the line
-	line     []*job // in queue order, until no receive in flight can bring an older one
-	blockers int    // messages of blocking handlers, waiting or running
-	blocked  bool   // one of them has left the line
+	refused chan error    // a queue refused its credentials at the start
+	drained chan struct{} // closed when a shutdown has left no job
 
-	jobs, bytes int
-	aside       int           // jobs that only wait for the dead-letter queue
-	lease       time.Duration // of the latest message
-	shedUntil   time.Time     // when the messages that were shed are back
-	held        map[string]*job
-	backoffs    map[*job]*time.Timer
+	mu        sync.Mutex // guards the rest, and what can change in sources, routes, lanes and jobs
+	handlers  []*handler
+	lanes     map[laneName]*lane
+	unmatched *lane   // takes the messages that no handler does, and those that only need deleting
+	crowded   []*lane // those with jobs that wait for a slot
+	paused    pause.Set
+
+	jobs        int
+	bytes       int // of their messages
+	publishing  int // jobs that only wait for the dead-letter queue
+	delayed     map[*job]*time.Timer
 	timer       *time.Timer
-	wakeAt      time.Time
-	interrupt   context.CancelFunc // ends the latest receive
-
-	trustedAt time.Time
-	refused   chan error
-	drained   chan struct{}
+	timerFiring time.Time // zero if it is not set
 }
 
 func newDispatcher(ctx context.Context, s *Subscriber) *dispatcher {
-	stages := drain.New(ctx, s.aborted)
-	receiving, endReceiving := context.WithCancel(stages.Settling)
-	return &dispatcher{
-		Subscriber: s, stages: stages, stopping: stages.Taking, receiving: receiving, endReceiving: endReceiving, settling: stages.Settling,
-		window: window{
-			polled: s.requests.Info.Polled, interval: cmp.Or(max(s.rt.Settings.PollingInterval, 0), time.Second),
-			width: 1, lastActive: time.Now(),
-		},
-		unusable: newRoute("", nil, nil, []HandlerOption{MaxConcurrency(64)}),
-		ordered:  slices.ContainsFunc(s.routes, func(r *route) bool { return r.blocking }),
-		held:     map[string]*job{}, backoffs: map[*job]*time.Timer{},
-		trustedAt: time.Now().Add(startup), refused: make(chan error, 1), drained: make(chan struct{}),
+	d := &dispatcher{
+		runner: s.runner, metrics: newInstruments(s.runner.Telemetry), stages: drain.New(ctx, s.aborted),
+		refused: make(chan error, len(s.requests)), drained: make(chan struct{}),
+		lanes: map[laneName]*lane{}, unmatched: newLane(&handler{limit: 64}), delayed: map[*job]*time.Timer{},
 	}
+	d.receiving, d.endReceiving = context.WithCancel(d.stages.Settling)
+	d.moving, d.endMoving = context.WithCancel(d.stages.Working)
+	if s.runner.Store != nil {
+		d.pauses = pause.NewCache(s.runner.Store.Store)
+	}
+	for _, q := range s.requests {
+		d.sources = append(d.sources, d.newSource(q))
+	}
+	return d
+}
+
+// run dispatches until Run's context ends, and then shuts down.
+func (d *dispatcher) run() (err error) {
+	defer d.observe()()
+	if d.runner.Store != nil {
+		d.chores.Go(d.watchPauses)
+		d.chores.Go(d.sweep)
+	}
+	d.event(func() {})
+	select {
+	case <-d.stages.Taking.Done():
+	case err = <-d.refused:
+	}
+	d.shutDown()
+	return err
 }
 
 // event applies a change and then does whatever has become possible.
@@ -81,206 +100,211 @@ func (d *dispatcher) event(change func()) {
 }
 
 func (d *dispatcher) advance() {
-	d.active = slices.DeleteFunc(d.active, func(r *route) bool {
-		d.startWaiting(r)
-		r.active = r.load > 0 || d.seen-r.lastSeen < recentMessages
-		return !r.active
+	d.crowded = slices.DeleteFunc(d.crowded, func(l *lane) bool {
+		d.start(l)
+		l.crowded = len(l.waiting) > 0
+		return !l.crowded
 	})
-	for len(d.line) > 0 && !d.blocked && d.window.landed(d.line[0].barrier) {
-		j := d.line[0]
-		if j.route.blocking && slices.ContainsFunc(d.active, func(r *route) bool { return len(r.waiting) > 0 }) {
-			break // older messages start first
-		}
-		d.line, d.blocked = d.line[1:], j.route.blocking
-		j.route.waiting = append(j.route.waiting, j)
-		d.startWaiting(j.route)
+	for _, src := range d.sources {
+		d.pass(src)
 	}
-	d.shed()
-	if d.stopping.Err() == nil {
-		d.receiveMore()
-	} else if len(d.window.inFlight) == 0 {
-		d.giveBack()
+	stopping := d.stopping()
+	if stopping {
+		d.returnUnstarted()
 	}
-}
-
-func (d *dispatcher) startWaiting(r *route) {
-	for len(r.waiting) > 0 && r.hasSlot() {
-		if wait := r.pacer.Take(false); wait > 0 {
-			d.wakeIn(wait)
-			return
+	for _, src := range d.sources {
+		if !stopping {
+			d.relieve(src)
+			d.claimMore(src)
+			d.receiveMore(src)
 		}
-		j := r.waiting[0]
-		r.waiting[0], r.waiting = nil, r.waiting[1:]
-		r.running, r.startedAt = r.running+1, time.Now()
-		if r.serial() {
-			j.after, j.answered = r.answered, make(chan struct{})
-			r.answered = j.answered
-		}
-		go j.work()
+		d.moveMore(src)
 	}
 }
 
-func (d *dispatcher) receiveMore() {
-	// Finishing work comes first when calls are scarce. Its end is an event.
-	if d.blockers > 0 || d.requests.Pacer.Busy() || d.rt.Responses != nil && d.rt.Responses.Pacer.Busy() {
-		return
-	}
-	room, slots, full := 0, 0, 0
-	for _, r := range d.active {
-		n := r.room(&d.window)
-		if n < 0 {
-			return // the rest of the backlog is for other subscribers
-		}
-		room, slots = room+n, slots+max(r.limit, n)
-		if n == 0 && r != d.unusable {
-			full++
-		}
-	}
-	if full == len(d.routes) {
-		return // whatever came would only wait
-	}
-	d.window.clamp(slots)
-	for n := d.window.want(room); n > 0; n = d.window.want(room) {
-		wait := max(time.Until(d.window.notBefore), time.Until(d.shedUntil))
-		if !d.canHoldMore() {
-			wait = time.Second
-		}
-		if wait <= 0 {
-			wait = d.requests.Pacer.Take(false)
-		}
-		if wait > 0 {
-			d.wakeIn(wait)
-			return
-		}
-		ctx, cancel := context.WithCancel(d.receiving)
-		d.interrupt = cancel
-		go d.receive(ctx, cancel, d.window.issue(), n)
-	}
-}
-
-func (d *dispatcher) wakeIn(wait time.Duration) {
-	at := time.Now().Add(wait)
-	if d.timer == nil {
-		d.timer = time.AfterFunc(wait, func() { d.event(func() { d.wakeAt = time.Time{} }) })
-	} else if !d.wakeAt.IsZero() && !at.Before(d.wakeAt) {
-		return
-	}
-	d.wakeAt = at
-	d.timer.Reset(wait)
-}
-
-func (d *dispatcher) receive(ctx context.Context, cancel context.CancelFunc, number, limit int) {
-	defer cancel()
+// receive makes one call to a request queue.
+func (d *dispatcher) receive(ctx context.Context, src *source, number, limit int) {
 	start := time.Now()
-	deliveries, err := d.requests.Receive(ctx, limit)
+	deliveries, err := src.requests.client.Receive(ctx, limit)
 	took := time.Since(start)
-	if ctx.Err() != nil {
+	if ctx.Err() != nil && !src.requests.inStore { // we have cut it off
 		err = nil
 	}
 	jobs := make([]*job, len(deliveries))
 	for i, delivery := range deliveries {
-		jobs[i] = d.newJob(delivery, took)
+		jobs[i] = d.newJob(src, &src.requests, delivery, took)
+		jobs[i].match()
+	}
+	if len(jobs) > 0 {
+		d.readPauses()
+		d.metrics.noteReceived(ctx, src, deliveries)
 	}
 	d.event(func() {
-		if err == nil {
-			d.trustedAt = time.Time{}
-		} else if errors.Is(err, ErrRefused) && time.Now().Before(d.trustedAt) {
-			d.trustedAt = time.Time{}
-			d.refused <- fmt.Errorf("%v: %w", d.requests, err)
-		}
-		d.window.land(number, len(jobs), took, err)
+		d.noteAnswer(src, err)
+		src.window.End(number, len(jobs), took, err)
 		for _, j := range jobs {
-			d.jobs, d.bytes, d.lease = d.jobs+1, d.bytes+j.size(), j.Lease
+			d.hold(j)
 			d.admit(j)
-			d.window.fit(j.route.room(&d.window) >= 0 && !j.route.blocking)
+			src.window.Fit(j.route.room() >= 0 && !j.blocking)
 		}
 	})
 }
 
-// admit gives a job its place. A message that is still held from an earlier
-// delivery waits to learn whether that one finishes the work.
+// admit takes in a job that is new, or whose delay has ended.
 func (d *dispatcher) admit(j *job) {
-	if first := d.held[j.ID]; j.Lease > 0 && first != nil && first != j {
-		if !first.left {
-			first.twins = append(first.twins, j)
+	if j.origin.duplicates.wait(j) {
+		return
+	}
+	src := j.source
+	if j.done {
+		j.assign(src.unmatched, d.unmatched.handler)
+	}
+	j.expect()
+	switch {
+	case j.line != nil:
+		d.enqueue(j)
+	case src.info.Polled && (src.hasBlocking || j.route.ordered()):
+		// Polls run side by side, so an older message may be with one that has not returned.
+		src.reorder.add(j, src.window.Latest())
+	default:
+		d.arrive(j)
+	}
+}
+
+// arrive takes a job in queue order.
+func (d *dispatcher) arrive(j *job) {
+	src := j.source
+	switch {
+	case j.forBacklog:
+		d.move(j)
+	case src.hasBlocking || src.blockers > 0 || len(src.gate) > 0:
+		src.gate = append(src.gate, j)
+	default:
+		d.enqueue(j)
+	}
+}
+
+// pass lets jobs go on that are now known to be in order, and those that no blocking handler holds back.
+func (d *dispatcher) pass(src *source) {
+	for j := src.reorder.next(src.window); j != nil; j = src.reorder.next(src.window) {
+		d.arrive(j)
+	}
+	for len(src.gate) > 0 && src.blocking == 0 {
+		j := src.gate[0]
+		if j.blocking && (src.waiting > 0 || src.window.InFlight() > 0) {
+			// Older messages start first, and nothing may be received while this one runs.
+			src.interruptWait()
 			return
 		}
-		j.done = true
+		src.gate[0] = nil
+		src.gate = src.gate[1:]
+		d.enqueue(j)
 	}
-	if j.done {
-		j.route = d.unusable
+}
+
+// enqueue makes a job wait for a slot of its handler.
+func (d *dispatcher) enqueue(j *job) {
+	if j.line == nil && j.route.diverts() {
+		d.move(j)
+		return
 	}
-	if j.Lease > 0 {
-		d.held[j.ID] = j
+	l := j.route.lane
+	l.add(j)
+	d.start(l)
+	if len(l.waiting) > 0 && !l.crowded {
+		l.crowded = true
+		d.crowded = append(d.crowded, l)
 	}
-	r := j.route
-	d.seen++
-	r.load, r.lastSeen = r.load+1, d.seen
-	if !r.active {
-		r.active, d.active = true, append(d.active, r)
+}
+
+// start gives a lane's free slots to its oldest jobs.
+func (d *dispatcher) start(l *lane) {
+	if l.paused {
+		d.evict(l)
 	}
-	if r.blocking {
-		d.blockers++
+	for len(l.waiting) > 0 && l.hasSlot() {
+		if isStale(0, l.waiting[0]) {
+			d.shedJobs(l.remove(isStale))
+			continue
+		}
+		if wait := l.pacer.Take(false); wait > 0 {
+			d.wakeIn(wait)
+			return
+		}
+		go d.work(l.startNext())
+	}
+}
+
+// work runs in the job's slot, frees it, and then settles the message.
+func (d *dispatcher) work(j *job) {
+	l := j.route.lane
+	ctx, span := j.startSpan()
+	v := j.attempt(ctx) // attempt.go
+	d.event(func() { l.free(j) })
+
+	v, err := j.answer(ctx, v) // response.go
+	delayed := false
+	if v.again {
+		j.refund(ctx, v)
+		delayed = v.worthHolding && d.canDelay(j, v)
 	}
 	switch {
-	case d.window.polled && (d.ordered || r.serial()):
-		// Any older message is with a receive that had begun when this one arrived.
-		j.barrier = d.window.issued
-		i, _ := slices.BinarySearchFunc(d.line, j, func(a, b *job) int {
-			return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID))
-		})
-		d.line = slices.Insert(d.line, i, j)
-	case d.ordered:
-		if j.barrier = 0; r.blocking {
-			j.barrier = d.window.issued
-			d.interrupt()
-		}
-		d.line = append(d.line, j)
+	case delayed:
+	case v.again:
+		j.giveBack(ctx, v)
 	default:
-		r.waiting = append(r.waiting, j)
+		err = j.ack(ctx)
 	}
-}
+	d.runner.Telemetry.EndSpan(span, cmp.Or(err, v.err))
+	j.handler.stopIfRetired()
 
-// returned frees the slot of a job whose handler has returned.
-func (d *dispatcher) returned(j *job) {
-	r := j.route
-	r.running, r.load, r.settling = r.running-1, r.load-1, r.settling+1
-	if r.blocking {
-		d.blockers, d.blocked = d.blockers-1, false
-	}
-}
-
-// stepAside frees a route of a job that only waits for the dead-letter queue, unless too many do.
-func (d *dispatcher) stepAside(r *route) (aside bool) {
 	d.event(func() {
-		if aside = d.aside < maxAside; aside {
-			d.aside, r.settling = d.aside+1, r.settling-1
+		d.settled(j)
+		if delayed {
+			d.delay(j, v.delay)
+		} else {
+			d.leave(j)
 		}
 	})
-	return aside
 }
 
-// leave forgets a settled job.
+// hold counts a new job.
+func (d *dispatcher) hold(j *job) {
+	d.jobs++
+	d.bytes += j.size()
+	j.origin.held++
+	j.origin.lease = j.delivery.Lease
+	d.watchExpiry(j)
+}
+
+// leave forgets a job whose message has been deleted, moved or given back.
 func (d *dispatcher) leave(j *job) {
-	d.jobs, d.bytes = d.jobs-1, d.bytes-j.size()
-	j.left = true
-	d.metrics.inFlight.Add(d.settling, -1)
-	if d.held[j.ID] == j {
-		delete(d.held, j.ID)
+	d.jobs--
+	d.bytes -= j.size()
+	j.origin.held--
+	if j.expiry != nil {
+		j.expiry.Stop()
 	}
-	if j.done && j.lease.Lost() && len(j.twins) == 0 && j.Lease > 0 {
-		// A redelivery may be on its way to us, and must not run again.
-		d.held[j.ID] = &job{left: true}
-		time.AfterFunc(time.Minute, func() {
-			d.mu.Lock()
-			defer d.mu.Unlock()
-			if h := d.held[j.ID]; h != nil && h.left {
-				delete(d.held, j.ID)
-			}
-		})
+	if j.line != nil && j.mayFreeOthers() {
+		j.source.lookAgain(j.line)
 	}
-	for _, twin := range j.twins {
-		twin.done = twin.done || j.done
-		d.admit(twin)
+	for _, duplicate := range j.origin.duplicates.leave(j) {
+		d.admit(duplicate)
 	}
+}
+
+// wakeIn makes sure that advance is called again within this time.
+func (d *dispatcher) wakeIn(wait time.Duration) {
+	at := time.Now().Add(wait)
+	if !d.timerFiring.IsZero() && !at.Before(d.timerFiring) {
+		return
+	}
+	d.timerFiring = at
+	if d.timer != nil {
+		d.timer.Reset(wait)
+		return
+	}
+	d.timer = time.AfterFunc(wait, func() {
+		d.event(func() { d.timerFiring = time.Time{} })
+	})
 }

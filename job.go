@@ -1,10 +1,7 @@
 package subscriber
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"sync/atomic"
 	"time"
@@ -12,171 +9,181 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/subscriber/subscriber/internal/header"
+	"github.com/subscriber/subscriber/internal/attempts"
 	"github.com/subscriber/subscriber/internal/lease"
-	"github.com/subscriber/subscriber/internal/runner"
+	"github.com/subscriber/subscriber/internal/queueclient"
+	"github.com/subscriber/subscriber/internal/storequeue"
 	"github.com/subscriber/subscriber/internal/telemetry"
 )
 
-const (
-	// maxAside bounds the messages held for a retry, and those held for the dead-letter queue.
-	maxAside = 1000
-	// redelivery is the wait after a failure that nothing counts.
-	redelivery = 5 * time.Second
-)
-
-// A job is a held message on its way through a route.
+// A job is a message that this process holds. One goroutine at a time works on
+// it; while none does, it is guarded by the dispatcher's lock.
 type job struct {
-	*Delivery
-	lease    lease.Lease
-	acking   atomic.Bool
-	unwatch  func() bool
-	d        *dispatcher
-	route    *route
-	log      *slog.Logger
-	unusable verdict // why no handler takes it
-	attempt  int
-	attempts *attempts // nil without a retry policy
+	dispatcher *dispatcher
+	source     *source
+	origin     *origin
+	line       *line // nil unless it was claimed from the backlog
+	delivery   *Delivery
 
-	// done means that only the delete is left.
-	done bool
-	// On a serial route, a job responds once after is closed, and then closes answered.
-	after, answered chan struct{}
+	lease   lease.Lease
+	acking  atomic.Bool // a renewal that finds the message gone has then met our own delete
+	unwatch func() bool
+	expiry  *time.Timer
 
-	// Guarded by the dispatcher's lock.
-	barrier int
-	twins   []*job
-	left    bool
+	route      *route
+	handler    *handler
+	unmatched  verdict // why no handler takes it
+	forBacklog bool
+	key        string
+
+	// What the dispatcher has counted it as.
+	blocking, expected, publishing bool
+	duplicates                     []*job // later deliveries of its message
+
+	slot      int // its place among its lane's running jobs
+	startedAt time.Time
+	// In a serial lane, a job responds once turn is closed, and then closes answered.
+	turn, answered chan struct{}
+
+	attempts int             // so far, the current one included
+	count    *attempts.Count // nil without a retry policy
+	waited   bool            // for news of an earlier attempt
+	took     time.Duration   // by the latest attempt; 0 if none was made
+	result   result          // of that attempt, until its lane has recorded it
+	done     bool            // only the delete is left
+	returned bool            // the message was given back
 }
 
-func (d *dispatcher) newJob(delivery *Delivery, roundTrip time.Duration) *job {
-	j := &job{Delivery: delivery, d: d, attempt: max(delivery.Attempt-1, 0)}
-	j.route, j.unusable = d.match(delivery)
-	j.log = d.rt.Log.With("handler", j.route.name, "messageId", j.ID)
-	j.hold(roundTrip)
-	m := &d.metrics
-	m.received.Add(d.settling, 1)
-	m.inFlight.Add(d.settling, 1)
-	if !j.Created.IsZero() {
-		m.age.Record(d.settling, max(time.Since(j.Created), 0).Seconds())
+// newJob holds a delivery from now until ack or giveBack.
+func (d *dispatcher) newJob(src *source, o *origin, delivery *Delivery, roundTrip time.Duration) *job {
+	j := &job{dispatcher: d, source: src, origin: o, delivery: delivery, attempts: max(delivery.Attempt-1, 0)}
+	j.lease.Start(d.stages.Working, lease.Terms{Length: delivery.Lease, RoundTrip: roundTrip, Renew: j.renew, OnLost: j.onLost})
+	if delivery.Lost != nil {
+		j.unwatch = context.AfterFunc(delivery.Lost, j.lease.Lose)
 	}
 	return j
 }
 
-func (d *dispatcher) match(delivery *Delivery) (r *route, unusable verdict) {
-	if delivery.Err != nil {
-		return d.unusable, verdict{dead: ReasonUndecodable, err: delivery.Err}
-	}
-	defer func() {
-		if p := recover(); p != nil {
-			r, unusable = d.unusable, verdict{dead: ReasonUnmatched, err: fmt.Errorf("a matcher panicked: %v", p)}
-		}
-	}()
-	cause := "no handler matches the message"
-	for _, r := range d.routes {
-		if r.match.Matches(delivery.Message) {
-			if !header.RespondedBy(delivery.Headers, r.name) {
-				return r, verdict{}
-			}
-			cause = fmt.Sprintf("the message is a response of handler %q, routed back to it", r.name)
-		}
-	}
-	return d.unusable, verdict{dead: ReasonUnmatched, err: errors.New(cause)}
+func (j *job) size() int { return len(j.delivery.Body) + len(j.delivery.Raw) }
+
+func (j *job) log() *slog.Logger {
+	return j.dispatcher.runner.Log.With(slog.String("handler", j.handler.name), slog.String("messageId", j.delivery.ID))
 }
 
-// work runs in the job's slot, frees it, and then settles the message.
-func (j *job) work() {
-	d, r := j.d, j.route
-	ctx, span := d.rt.Telemetry.StartSpan(telemetry.Extract(d.settling, j.Headers), "handle_message", trace.SpanKindConsumer, d.requests.Info, "request.header.", j.Headers)
-	if span.IsRecording() {
-		span.SetAttributes(attribute.String("handler", r.name), attribute.Bool("blocking", r.blocking),
-			attribute.String("message_id", j.ID), attribute.String("messaging.message.id", j.ID))
+// expect counts an admitted job, until unexpect.
+func (j *job) expect() {
+	r := j.route
+	if j.line == nil {
+		r.noteMessage()
+		r.load++
+		j.expected = !j.forBacklog && !r.diverts()
 	}
-	v := j.decide(ctx)
-	d.event(func() { d.returned(j) })
+	if j.expected {
+		r.lane.expected++
+	}
+	j.blocking = r.lane.handler.blocking && (j.expected || j.line != nil)
+	if j.blocking {
+		j.source.blockers++
+	}
+}
 
-	publish, err := j.answer(ctx, v)
-	aside := publish != nil && d.stepAside(r)
-	if publish != nil && err == nil {
-		err = publish()
+// unexpect is for a job that has run, or will not run here.
+func (j *job) unexpect() {
+	if j.line == nil {
+		j.route.load--
+	}
+	if j.expected {
+		j.expected = false
+		j.route.lane.expected--
+	}
+	if j.blocking {
+		j.blocking = false
+		j.source.blockers--
+	}
+}
+
+func (j *job) renew(ctx context.Context) (time.Duration, error) {
+	return j.origin.client.Extend(ctx, j.delivery.Receipt)
+}
+
+func (j *job) onLost() (cancel bool) {
+	if j.acking.Load() {
+		return false
+	}
+	log := j.dispatcher.runner.Log.With("queue", j.source.info.Name, "messageId", j.delivery.ID)
+	if j.expiresWithin(0) { // nobody else can get the message, so ours is the only chance to handle it
+		log.Warn("the message has expired on its queue, and is still handled")
+		return false
+	}
+	log.Warn("lease lost")
+	j.dispatcher.metrics.lostLeases.Add(j.lease.Context(), 1, j.source.label)
+	return true
+}
+
+// letGo stops renewing the lease.
+func (j *job) letGo() {
+	if j.unwatch != nil {
+		j.unwatch()
+	}
+	j.lease.Stop()
+}
+
+// ack deletes the message, and holds it until that has worked.
+func (j *job) ack(ctx context.Context) error {
+	defer j.letGo()
+	j.done = true
+	j.acking.Store(true)
+	if err := j.origin.client.Persist(ctx, "ack", j.delivery.Ack); err != nil {
+		j.lease.Lose()
+		j.log().WarnContext(ctx, "cannot delete a finished message; it will be delivered again", "error", err)
+		return err
+	}
+	if j.count != nil && !j.forBacklog {
+		j.count.Forget(ctx)
+	}
+	return nil
+}
+
+// giveBack returns the message to its queue, to come again after the verdict's delay.
+// If the queue would drop it before then, it becomes a dead letter instead.
+func (j *job) giveBack(ctx context.Context, v verdict) {
+	if j.expiresWithin(max(v.delay, j.delivery.Lease)) && j.keepExpired(ctx, v) {
+		_ = j.ack(ctx) // it expires anyway
+		return
+	}
+	j.letGo()
+	j.returned = true
+	if err := j.release(ctx, v); err != nil && v.excused {
+		// The message comes again as a later delivery, which must not look like a later attempt.
+		j.refundDelivery(ctx)
+	}
+}
+
+// release tries once: if that fails, the end of the lease or of the connection does the same.
+func (j *job) release(ctx context.Context, v verdict) (err error) {
+	if j.lease.Lost() {
+		return ErrLeaseLost
+	}
+	ctx, cancel := context.WithTimeout(ctx, queueclient.Timeout)
+	defer cancel()
+	if receipt, ok := j.delivery.Receipt.(*storequeue.Receipt); ok && v.excused && v.delay == 0 {
+		err = receipt.Return(ctx)
+	} else {
+		err = j.delivery.Release(ctx, v.delay)
 	}
 	if err != nil {
-		j.log.ErrorContext(ctx, "the message stays on its queue", "cause", v.err, "error", err)
-		if v.again, v.delay = true, redelivery; v.dead != ReasonExhausted {
-			j.refund(ctx)
-		}
+		j.log().WarnContext(ctx, "cannot release a message", "error", err)
 	}
-	held := false
-	if !v.again {
-		j.done = true
-		if err = j.ack(ctx); err == nil && j.attempts != nil {
-			j.attempts.forget(ctx)
-		}
-	} else if held = j.backOff(v); !held {
-		j.release(ctx, v.delay)
-	}
-	d.rt.Telemetry.EndSpan(span, cmp.Or(err, v.err))
-	d.event(func() {
-		if aside {
-			d.aside--
-		} else {
-			r.settling--
-		}
-		if !held {
-			d.leave(j)
-		}
-	})
+	return err
 }
 
-// answer keeps the dead letter and sends the response that a verdict calls for.
-// It returns what is left to do for a dead letter, if anything.
-func (j *job) answer(ctx context.Context, v verdict) (publish func() error, err error) {
-	rt := j.d.rt
-	if j.answered != nil {
-		defer close(j.answered)
+func (j *job) startSpan() (context.Context, trace.Span) {
+	m := j.delivery
+	ctx := telemetry.Extract(j.dispatcher.stages.Settling, m.Headers)
+	ctx, span := j.dispatcher.runner.Telemetry.StartSpan(ctx, "handle_message", trace.SpanKindConsumer, j.source.info, "request.header.", m.Headers)
+	if span.IsRecording() {
+		span.SetAttributes(attribute.String("handler", j.handler.name), attribute.Bool("blocking", j.handler.blocking),
+			attribute.String("message_id", m.ID), attribute.String("messaging.message.id", m.ID))
 	}
-	if j.after != nil {
-		<-j.after
-	}
-	if v.dead != "" {
-		publish, err = rt.DeadLetters.Keep(ctx, DeadLetter{
-			Reason: v.dead, Cause: rt.Cause(v.err), Handler: j.route.name, Queue: j.d.requests.Info.Name, Place: j.d.requests.Info.Place,
-			MessageID: j.ID, Attempts: j.attempt, Message: j.Message, Raw: j.Raw,
-		})
-		if err != nil {
-			return nil, fmt.Errorf("cannot keep a dead letter: %w", err)
-		}
-	}
-	if v.respond || v.dead != "" && header.Awaited(j.Message) && rt.Responses != nil {
-		_, err = rt.Respond(ctx, runner.Reply{Handler: j.route.name, ID: j.ID, Request: j.Headers, Result: v.result, Failure: v.err, Original: j.letter})
-	}
-	return publish, err
-}
-
-func (j *job) letter() DeadLetter {
-	return DeadLetter{Handler: j.route.name, Queue: j.d.requests.Info.Name, Place: j.d.requests.Info.Place, MessageID: j.ID, Attempts: j.attempt, Message: j.Message, Raw: j.Raw}
-}
-
-// backOff holds the message, outside any slot, for a delay that its queue cannot keep.
-func (j *job) backOff(v verdict) (held bool) {
-	d := j.d
-	// A counted message that comes back early is only sent away again.
-	outlastsLease := j.attempts != nil && j.Lease > 0 && v.delay > j.Lease
-	if !v.timed || d.requests.Info.Delays || outlastsLease {
-		return false
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if len(d.backoffs) >= maxAside || d.stopping.Err() != nil {
-		return false
-	}
-	d.backoffs[j] = time.AfterFunc(v.delay, func() {
-		d.event(func() {
-			if _, waiting := d.backoffs[j]; waiting {
-				delete(d.backoffs, j)
-				d.admit(j)
-			}
-		})
-	})
-	return true
+	return ctx, span
 }

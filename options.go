@@ -8,6 +8,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/subscriber/subscriber/internal/queueclient"
+	"github.com/subscriber/subscriber/internal/retry"
 	"github.com/subscriber/subscriber/internal/runner"
 	"github.com/subscriber/subscriber/store"
 )
@@ -19,10 +20,15 @@ type Option func(*options)
 
 type options = runner.Options[Middleware]
 
+// WithRequestQueue gives a [Subscriber] one more queue to receive from. The request queues must have different names.
+func WithRequestQueue(q Queue) Option {
+	return func(o *options) { o.Settings.Requests = append(o.Settings.Requests, q) }
+}
+
 // WithResponseQueue names the queue that responses go to.
 func WithResponseQueue(q Queue) Option { return func(o *options) { o.Settings.Responses = q } }
 
-// WithStore names the store that keeps dead letters and attempt counts.
+// WithStore names the store that keeps dead letters, attempt counts, backlogs and pauses.
 func WithStore(st store.Store) Option { return func(o *options) { o.Settings.Store = st } }
 
 // WithDeadLetterQueue also publishes every dead letter to q. With neither this
@@ -40,10 +46,12 @@ func WithCallRate(q Queue, r Rate) Option {
 	}
 }
 
-// WithPollingInterval sets the time between receives from a polled queue that
-// has been empty for a while. The default is 1s.
-func WithPollingInterval(d time.Duration) Option {
-	return func(o *options) { o.Settings.PollingInterval = d }
+// WithPollingInterval sets the time between receives from a polled queue that has
+// been empty for a while: for these queues, or else for all. The default is 1s.
+func WithPollingInterval(d time.Duration, queues ...Queue) Option {
+	return func(o *options) {
+		o.Settings.Polling = append(o.Settings.Polling, runner.Polling{Queues: queues, Interval: d})
+	}
 }
 
 // WithShutdownTimeout limits how long running work may take to drain. The
@@ -77,30 +85,58 @@ func WithSecrets(values ...string) Option {
 }
 
 // A HandlerOption configures one handler.
-type HandlerOption func(*route)
+type HandlerOption func(*handler)
+
+// From takes only the messages of the request queue with this name. By default a handler takes those of all.
+func From(queue string) HandlerOption { return func(h *handler) { h.from = queue } }
 
 // Respond sends a response for each message: the handler's result, or its
 // failure. Without Respond or [Retries], a failed message is delivered again.
-func Respond() HandlerOption { return func(r *route) { r.respond = true } }
+func Respond() HandlerOption { return func(h *handler) { h.respond = true } }
 
-// MaxConcurrency lets up to n messages run at once. With the default, 1, they
-// run and are answered in queue order.
-func MaxConcurrency(n int) HandlerOption { return func(r *route) { r.limit = n } }
+// MaxConcurrency lets up to n messages run at once in this process, from all
+// request queues together. With the default, 1, they run and are answered in queue order.
+func MaxConcurrency(n int) HandlerOption { return func(h *handler) { h.limit = n } }
 
-// Blocking runs messages one at a time, and receives nothing meanwhile.
-func Blocking() HandlerOption { return func(r *route) { r.blocking = true } }
+// Blocking runs messages one at a time, and receives nothing from a message's queue while it runs.
+func Blocking() HandlerOption { return func(h *handler) { h.blocking = true } }
+
+// Backlog moves the handler's messages to the store, in queue order, and runs them
+// from there, so that it holds up no other handler while it is busy. The store then has
+// the only copy. On a queue that is in the store, every handler but a blocking one works so.
+func Backlog() HandlerOption { return func(h *handler) { h.backlog = true } }
+
+// Key runs messages that have the same key one at a time and in queue order,
+// through retries and restarts and across processes. It implies [Backlog].
+//
+// keyOf must be quick. "" is no key, and an error rejects the message. Of the
+// processes that share the store, one at a time receives from a queue that has keys, and all run its messages.
+func Key(keyOf func(Message) (string, error)) HandlerOption {
+	return func(h *handler) {
+		h.key = keyOf
+		h.backlog = true
+	}
+}
 
 // Timeout limits each attempt. The default is 30s.
-func Timeout(d time.Duration) HandlerOption { return func(r *route) { r.timeout = d } }
+func Timeout(d time.Duration) HandlerOption { return func(h *handler) { h.timeout = d } }
 
 // Retries tries a failed message again, and after the last attempt makes it a
 // dead letter. Attempts are counted in the store, which it requires.
-func Retries(policy Retry) HandlerOption { return func(r *route) { r.retry = &policy } }
+func Retries(policy Retry) HandlerOption {
+	return func(h *handler) { h.retry = new(retry.Policy(policy)) }
+}
 
 // RateLimit caps how often the handler starts, in this process.
-func RateLimit(limit Rate) HandlerOption { return func(r *route) { r.rate = limit } }
+func RateLimit(limit Rate) HandlerOption { return func(h *handler) { h.rate = limit } }
 
 // LogMessage logs text as each message starts, with these top-level fields of its JSON body.
 func LogMessage(text string, bodyFields ...string) HandlerOption {
-	return func(r *route) { r.logMessage, r.logFields = text, bodyFields }
+	return func(h *handler) {
+		h.logMessage = text
+		h.logFields = bodyFields
+	}
 }
+
+// LogHeaders logs these headers as each message starts, in the line of [LogMessage] if there is one.
+func LogHeaders(names ...string) HandlerOption { return func(h *handler) { h.logHeaders = names } }

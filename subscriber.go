@@ -3,56 +3,58 @@ package subscriber
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/subscriber/subscriber/internal/queueclient"
 	"github.com/subscriber/subscriber/internal/runner"
-	"github.com/subscriber/subscriber/queue"
-	"github.com/subscriber/subscriber/store"
 )
 
-// A Subscriber receives messages from a queue and passes each to the first
-// handler that matches. Register the handlers, then call Run once.
+// A Subscriber receives messages from its request queues and passes each to the
+// first handler that matches. Register the handlers, then call Run once.
 type Subscriber struct {
-	rt         *runner.Runner
+	runner     *runner.Runner
 	middleware []Middleware
-	metrics    instruments
-	requests   *queueclient.Client
-	routes     []*route
+	requests   []Queue
+
+	changing sync.Mutex // held while handlers are checked and put to work
+	handlers []*handler
 
 	aborted context.Context
 	abort   context.CancelFunc
 	running atomic.Pointer[dispatcher]
 }
 
-// New returns a Subscriber that receives from requests.
+// New returns a Subscriber that receives from requests, and from any queue given with [WithRequestQueue].
 func New(requests Queue, opts ...Option) *Subscriber {
 	o := runner.Apply(opts)
-	s := &Subscriber{rt: runner.New(o.Settings), middleware: o.Middleware}
-	s.metrics = newInstruments(s.rt.Telemetry)
-	s.requests = s.rt.Client("request", requests)
+	s := &Subscriber{runner: runner.New(o.Settings), middleware: o.Middleware}
+	s.requests = append([]Queue{requests}, o.Settings.Requests...)
 	s.aborted, s.abort = context.WithCancel(context.Background())
 	return s
 }
 
-// Queue describes the queue that the subscriber receives from.
-func (s *Subscriber) Queue() QueueInfo { return s.requests.Info }
+// Queue describes the first request queue.
+func (s *Subscriber) Queue() QueueInfo { return s.Queues()[0] }
+
+// Queues describes the request queues.
+func (s *Subscriber) Queues() []QueueInfo {
+	infos := make([]QueueInfo, len(s.requests))
+	for i, q := range s.requests {
+		if q != nil {
+			infos[i] = q.Info()
+		}
+	}
+	return infos
+}
 
 // Handle registers a handler, after those registered before. A nil match
 // selects every message. Run reports any fault in the arguments.
 func (s *Subscriber) Handle(name string, match Matcher, h Handler, opts ...HandlerOption) {
 	if s.running.Load() != nil {
-		panic("subscriber: Handle called after Run")
+		panic("subscriber: Handle called after Run; use Reload")
 	}
-	r := newRoute(name, match, h, opts)
-	for _, wrap := range slices.Backward(s.middleware) {
-		r.wrapped = wrap(r.wrapped)
-	}
-	s.routes = append(s.routes, r)
+	s.handlers = append(s.handlers, newHandler(name, match, h, s.middleware, opts))
 }
 
 // HandleFunc is [Subscriber.Handle] for a function.
@@ -67,41 +69,55 @@ func (s *Subscriber) HandleFunc(name string, match Matcher, f HandlerFunc, opts 
 // It fails at the start if a handler cannot run or a queue refuses its
 // credentials. Later outages are logged and outlasted.
 func (s *Subscriber) Run(ctx context.Context) error {
-	if err := s.check(ctx); err != nil {
+	d, err := s.start(ctx)
+	if err != nil {
 		return err
 	}
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	d := newDispatcher(ctx, s)
-	if !s.running.CompareAndSwap(nil, d) {
-		return errors.New("the subscriber has already run")
-	}
-
-	defer s.rt.Telemetry.Observe(s.observeDeadLetters, s.metrics.stored)()
-	var wg sync.WaitGroup
-	if s.retries() {
-		wg.Go(func() { sweepAttempts(ctx, s.rt.Store) })
-	}
-	s.rt.Log.InfoContext(ctx, "subscriber started", "queue", s.requests.Info.Name, "handlers", len(s.routes))
-	if p, ok := s.requests.Queue.(queue.Prefetcher); ok {
-		slots, longest := 0, runner.DefaultTimeout
-		for _, r := range s.routes {
-			slots += r.limit
-			longest = max(longest, r.timeout)
-		}
-		p.Prefetch(slots, longest)
-		defer p.StopPrefetch()
-	}
-	err := d.run()
-	stop()
-	for _, r := range s.routes {
-		if e, ok := r.handler.(*Exec); ok {
-			wg.Go(e.Stop)
-		}
-	}
-	wg.Wait()
-	s.rt.Log.InfoContext(ctx, "subscriber stopped", "queue", s.requests.Info.Name)
+	log := s.runner.Log.With("queue", s.queueNames())
+	log.InfoContext(ctx, "subscriber started", "handlers", len(d.stats()))
+	err = d.run()
+	log.InfoContext(ctx, "subscriber stopped")
 	return err
+}
+
+func (s *Subscriber) start(ctx context.Context) (*dispatcher, error) {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	if s.running.Load() != nil {
+		return nil, errors.New("the subscriber has already run")
+	}
+	if err := s.checkHandlers(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.checkBackEnds(ctx); err != nil {
+		return nil, err
+	}
+	d := newDispatcher(ctx, s)
+	d.install(s.handlers)
+	s.running.Store(d)
+	return d, nil
+}
+
+// Reload replaces all handlers with those that register gives to next, which is
+// good for nothing else. If Run would refuse them, the old ones stay. Of the
+// options, only [WithSecrets] has an effect: it adds to the secrets.
+//
+// Running messages finish as they began, and all others go to the new handlers.
+// A handler that keeps its name keeps its order, and its limits count the old one's work.
+func (s *Subscriber) Reload(ctx context.Context, register func(next *Subscriber), opts ...Option) error {
+	s.runner.Telemetry.AddSecrets(runner.Apply(opts).Settings.Telemetry.Secrets)
+	next := &Subscriber{runner: s.runner, middleware: s.middleware, requests: s.requests}
+	register(next)
+	if err := next.checkHandlers(ctx); err != nil {
+		return err
+	}
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	s.handlers = next.handlers
+	if d := s.running.Load(); d != nil {
+		d.install(s.handlers)
+	}
+	return nil
 }
 
 // Abort stops Run without a drain, as the shutdown timeout does: handlers are
@@ -109,75 +125,31 @@ func (s *Subscriber) Run(ctx context.Context) error {
 // attempt used. It does not wait for Run to return.
 func (s *Subscriber) Abort() { s.abort() }
 
-func (s *Subscriber) retries() bool {
-	return slices.ContainsFunc(s.routes, func(r *route) bool { return r.retry != nil })
-}
-
-func (s *Subscriber) check(ctx context.Context) error {
-	if s.requests == nil {
-		return errors.New("there is no request queue")
-	}
-	var errs []error
-	if len(s.routes) == 0 {
-		errs = append(errs, errors.New("there are no handlers"))
-	}
-	if _, volatile := s.rt.Settings.Store.(*store.Memory); volatile && !s.requests.Info.Volatile {
-		errs = append(errs, errors.New("a memory store would lose the dead letters of a durable queue"))
-	}
-	for _, r := range s.routes {
-		if err := r.check(ctx, s.rt); err != nil {
-			errs = append(errs, fmt.Errorf("handler %q: %w", r.name, err))
-		}
-	}
-	if errs != nil {
-		return errors.Join(errs...)
-	}
-	if s.retries() { // such a handler could never run
-		bounded, cancel := context.WithTimeout(ctx, 3*time.Second)
-		defer cancel()
-		if _, err := s.rt.Settings.Store.Get(bounded, "probe"); errors.Is(err, ErrRefused) {
-			return err
-		}
-	}
-	return s.rt.Check(ctx)
-}
-
 // Ready returns nil while Run is taking work. It returns the cause before the
-// start, during a drain, and when a queue or the store has failed for 15 s.
+// start, during a drain, while the process is short of descriptors, processes,
+// memory or disk, and when a queue or the store has failed for 15 s.
 func (s *Subscriber) Ready(ctx context.Context) error {
-	switch d := s.running.Load(); {
-	case d == nil:
+	d := s.running.Load()
+	if d == nil {
 		return errors.New("the subscriber has not started")
-	case d.stopping.Err() != nil:
+	}
+	if d.stopping() {
 		return errors.New("the subscriber is draining")
 	}
-	if err := errors.Join(s.requests.Ready(), s.rt.Ready(ctx)); err != nil {
-		return errors.New(s.rt.Cause(err))
+	var errs []error
+	for _, src := range d.sources {
+		errs = append(errs, src.requests.client.Ready())
+	}
+	if err := errors.Join(append(errs, s.runner.Ready(ctx))...); err != nil {
+		return errors.New(s.runner.Cause(err))
 	}
 	return nil
 }
 
-// HandlerStats describes what a handler has done in this process.
-type HandlerStats struct {
-	Name              string
-	Running, Waiting  int
-	Processed, Errors int64
-	Rate, ErrorRate   float64 // attempts a second, over the last minute
-	LastError         string
-	LastErrorAt       time.Time
-}
-
-// Stats describes each handler, in the order of registration. It is empty before Run.
-func (s *Subscriber) Stats() []HandlerStats {
-	d := s.running.Load()
-	if d == nil {
-		return nil
+func (s *Subscriber) queueNames() string {
+	var names []string
+	for _, info := range s.Queues() {
+		names = append(names, info.Name)
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	stats := make([]HandlerStats, len(s.routes))
-	for i, r := range s.routes {
-		stats[i] = r.snapshot()
-	}
-	return stats
+	return strings.Join(names, ", ")
 }

@@ -3,6 +3,8 @@ package queue
 import (
 	"context"
 	"time"
+
+	"github.com/subscriber/subscriber/store"
 )
 
 // A Checker is a [Queue] that can tell, before any work is taken, that it is
@@ -22,16 +24,37 @@ type RawSender interface {
 	SendRaw(ctx context.Context, raw []byte) error
 }
 
+// An OptionSender is a [Queue] that can follow all [SendOptions].
+type OptionSender interface {
+	SendWith(ctx context.Context, m Message, o SendOptions) error
+}
+
+// SendOptions say how one message is sent.
+type SendOptions struct {
+	Delay time.Duration // before the message can be received
+	ID    string        // makes repeats within a day one message
+	Tx    store.Tx      // if not nil, the message is sent only if this commits
+}
+
 // A Prefetcher is a [Queue] whose broker pushes messages ahead of Receive, and so must know how many are wanted.
 type Prefetcher interface {
 	// Prefetch is called before the first Receive, and again when the handlers change. They can
 	// run slots messages at once, and longest is their longest timeout.
 	Prefetch(slots int, longest time.Duration)
-	// StopPrefetch is called after a drain, when every delivery is settled.
+	// StopPrefetch is called when every delivery is settled, and the broker should give what it has
+	// pushed ahead to other receivers. A later Receive starts over.
 	StopPrefetch()
 }
 
-// A Measurer is a [Queue] that can tell how much waits in it.
+// A Staler is a [Receipt] whose broker limits how long a message may be held.
+type Staler interface {
+	// Stale is asked just before a handler starts, and must be quick. If it says that too little
+	// of that time is left, the message is released with no delay, and no attempt is used.
+	Stale() bool
+}
+
+// A Measurer is a [Queue] that can tell how much waits in it. Depth returns
+// [errors.ErrUnsupported] where this one may not look.
 type Measurer interface {
 	Depth(ctx context.Context) (Depth, error)
 }

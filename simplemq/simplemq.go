@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 
@@ -66,7 +67,16 @@ func CheckName(name string) error {
 
 // Info implements [subscriber.Queue].
 func (q *Queue) Info() subscriber.QueueInfo {
-	return subscriber.QueueInfo{System: "simplemq", Name: q.name, MaxSize: maxEnvelope, Polled: true}
+	return subscriber.QueueInfo{System: "simplemq", Name: q.name, Place: q.place(), MaxSize: maxEnvelope, Polled: true}
+}
+
+// place returns the API's URL without any credentials.
+func (q *Queue) place() string {
+	u, err := url.Parse(q.url)
+	if err != nil {
+		return ""
+	}
+	return u.Host + u.Path
 }
 
 // Send implements [subscriber.Queue]. Headers and body together may take about 192,000 bytes.
@@ -104,6 +114,9 @@ func (q *Queue) Receive(ctx context.Context, _ int) ([]*subscriber.Delivery, err
 	for _, m := range answer.Messages {
 		r := &receipt{queue: q, id: m.ID, asked: asked, acquired: m.AcquiredAt}
 		d := &subscriber.Delivery{Receipt: r, ID: string(m.ID), Created: time.UnixMilli(m.CreatedAt), Lease: r.left(m), Raw: []byte(m.Content)}
+		if m.ExpiresAt > 0 {
+			d.Expires = r.onOurClock(m.ExpiresAt)
+		}
 		d.Headers, d.Body, d.Err = envelope.Decode(d.Raw)
 		deliveries = append(deliveries, d)
 	}
@@ -135,7 +148,12 @@ type receipt struct {
 }
 
 func (r *receipt) left(m message.Message) time.Duration {
-	return max(time.Duration(m.VisibilityTimeoutAt-r.acquired)*time.Millisecond-time.Since(r.asked), time.Millisecond)
+	return max(time.Until(r.onOurClock(m.VisibilityTimeoutAt)), time.Millisecond)
+}
+
+// onOurClock returns a time of the server's, in milliseconds, as one of ours that is no later.
+func (r *receipt) onOurClock(serverTime int64) time.Time {
+	return r.asked.Add(time.Duration(serverTime-r.acquired) * time.Millisecond)
 }
 
 func (r *receipt) Ack(ctx context.Context) error {

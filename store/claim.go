@@ -4,7 +4,7 @@ import "time"
 
 // A Claim asks for due records of some queues. With no Asks it only reads [Claimed.Next].
 type Claim struct {
-	// Holder names the leases. Every claim must have a new one, unless it recovers.
+	// Holder names the leases. A claim may have that of an earlier one, and Recover then finds the records of both.
 	Holder string
 	Lease  time.Duration
 	Asks   []Ask

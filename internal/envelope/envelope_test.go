@@ -40,7 +40,9 @@ func TestDecode(t *testing.T) {
 		expect.NoError(t, err)
 		expect.Equal(t, text, string(body), want)
 	}
-	for _, bare := range []string{"", "plain", "\xff", `{"id":1}`, `{"body":1}`, `{"body":null}`, `{"headers":{"n":1},"body":""}`, `[]`, `{"body":"a"} more`, strings.Repeat("[", 100_000)} {
+	for _, bare := range []string{"", "plain", "\xff", `{"id":1}`, `{"body":1}`, `{"body":null}`, `{"headers":{"n":1},"body":""}`, `[]`,
+		`{"to":"ops","body":"x"}`, `{"Body":"x"}`, `{"body":"x","Headers":{}}`, `{"body":"x","body":"y"}`, `{"body":"x"`, "{\"body\":\"\xff\"}",
+		`{"body":"a"} more`, strings.Repeat("[", 100_000)} {
 		headers, body, err := envelope.Decode(content(bare))
 		expect.NoError(t, err)
 		expect.Equal(t, "body without an envelope", string(body), bare)
@@ -58,8 +60,9 @@ func roundTrips(headers map[string]string, body []byte, limit int) bool {
 func TestEveryMessageRoundTrips(t *testing.T) {
 	expect.NoError(t, flag.Set("rapid.seed", "1"))
 	text := rapid.Map(rapid.String(), func(s string) []byte { return []byte(s) })
+	anyString := rapid.OneOf(rapid.String(), rapid.Map(rapid.SliceOf(rapid.Byte()), func(b []byte) string { return string(b) }))
 	rapid.Check(t, func(t *rapid.T) {
-		headers := rapid.MapOf(rapid.String(), rapid.String()).Draw(t, "headers")
+		headers := rapid.MapOf(anyString, anyString).Draw(t, "headers")
 		body := rapid.OneOf(text, rapid.SliceOf(rapid.Byte())).Draw(t, "body")
 		if !roundTrips(headers, body, rapid.IntRange(0, 200).Draw(t, "limit")) {
 			t.Fatal("the message changed")

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 )
 
 // Hidden stands for a secret.
@@ -58,10 +60,35 @@ func InHeaders(headers map[string]string) []string {
 }
 
 // A Masker hides known secrets, and passwords in URLs. The zero value knows none.
-type Masker struct{ replacer *strings.Replacer }
+type Masker struct{ known *known }
+
+// known is shared by the copies of a Masker.
+type known struct {
+	replacer atomic.Pointer[strings.Replacer] // nil while there is nothing to replace
+
+	mu      sync.Mutex
+	secrets []string
+}
 
 // New returns a Masker for these secrets, also where they are quoted or printed line by line.
 func New(secrets ...string) Masker {
+	m := Masker{new(known)}
+	m.Add(secrets...)
+	return m
+}
+
+// Add hides more secrets, also in the copies and loggers of m, which must come from [New].
+func (m Masker) Add(secrets ...string) {
+	k := m.known
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.secrets = append(k.secrets, secrets...)
+	slices.Sort(k.secrets)
+	k.secrets = slices.Compact(k.secrets)
+	k.replacer.Store(replacerFor(k.secrets))
+}
+
+func replacerFor(secrets []string) *strings.Replacer {
 	var forms, pairs []string
 	for _, secret := range secrets {
 		quoted := strconv.Quote(secret)
@@ -77,15 +104,17 @@ func New(secrets ...string) Masker {
 		}
 	}
 	if pairs == nil {
-		return Masker{}
+		return nil
 	}
-	return Masker{strings.NewReplacer(pairs...)}
+	return strings.NewReplacer(pairs...)
 }
 
 // Text returns s without secrets.
 func (m Masker) Text(s string) string {
-	if m.replacer != nil {
-		s = m.replacer.Replace(s)
+	if m.known != nil {
+		if replacer := m.known.replacer.Load(); replacer != nil {
+			s = replacer.Replace(s)
+		}
 	}
 	if strings.Contains(s, "://") {
 		s = urlPassword.ReplaceAllString(s, "${1}"+Hidden+"@")

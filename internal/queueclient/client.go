@@ -37,13 +37,16 @@ type Client struct {
 	// Impatient makes the client give up on refused credentials, for when a
 	// person is waiting. It is set before the first call.
 	Impatient bool
+	// Backoff is the wait between the tries of Persist. It is set before the first call.
+	Backoff retry.Policy
 
-	role      string
-	telemetry *telemetry.Telemetry
-	calls     metric.Int64Counter
-	labels    sync.Map // [operation, result] to its []metric.AddOption
-	health    health.Monitor
-	warnings  rate.Sometimes
+	role         string
+	headerPrefix string
+	telemetry    *telemetry.Telemetry
+	calls        metric.Int64Counter
+	labels       sync.Map // [operation, result] to its []metric.AddOption
+	health       health.Monitor
+	warnings     rate.Sometimes
 }
 
 // New returns a client for q, or nil if q is nil. The role is the queue's key in a config.
@@ -52,8 +55,8 @@ func New(role string, q queue.Queue, caps []Cap, t *telemetry.Telemetry) *Client
 		return nil
 	}
 	return &Client{
-		Queue: q, Info: q.Info(), Pacer: pacerFor(q, caps),
-		role: role, telemetry: t, calls: t.Counter("api.calls", "Calls to a queue"),
+		Queue: q, Info: q.Info(), Pacer: pacerFor(q, caps), Backoff: retry.Calls,
+		role: role, headerPrefix: role + ".header.", telemetry: t, calls: t.Counter("api.calls", "Calls to a queue"),
 		warnings: rate.Sometimes{Interval: time.Second},
 	}
 }
@@ -119,7 +122,7 @@ func (c *Client) Persist(ctx context.Context, operation string, do func(context.
 		if ctx.Err() == nil || outage == nil {
 			outage = err
 		}
-		if !wake.Sleep(ctx, retry.Calls.Delay(attempt)) {
+		if !wake.Sleep(ctx, c.Backoff.Delay(attempt)) {
 			return outage
 		}
 	}
@@ -149,14 +152,39 @@ func (c *Client) Extend(ctx context.Context, r queue.Receipt) (length time.Durat
 }
 
 // Publish sends a message as Persist does, in a span of its own, and passes the trace on.
-func (c *Client) Publish(ctx context.Context, m queue.Message) (err error) {
-	ctx, span := c.telemetry.StartSpan(ctx, "publish", trace.SpanKindProducer, c.Info, c.role+".header.", m.Headers)
-	defer func() { c.telemetry.EndSpan(span, err) }()
+func (c *Client) Publish(ctx context.Context, m queue.Message) error {
+	return c.inSpan(ctx, m, func(ctx context.Context, m queue.Message) error {
+		return c.Persist(ctx, "send", func(ctx context.Context) error { return c.Queue.Send(ctx, m) })
+	})
+}
+
+// PublishWith is Publish with options. It returns [errors.ErrUnsupported] if the queue cannot follow them.
+func (c *Client) PublishWith(ctx context.Context, m queue.Message, o queue.SendOptions) error {
+	if o.Delay <= 0 && o.ID == "" && o.Tx == nil {
+		return c.Publish(ctx, m)
+	}
+	sender, ok := c.Queue.(queue.OptionSender)
+	if !ok {
+		return fmt.Errorf("%w: a delay, a deduplication ID or a transaction needs a queue in the store (sqlite or postgres), and this one is on %s",
+			errors.ErrUnsupported, c.Info.System)
+	}
+	return c.inSpan(ctx, m, func(ctx context.Context, m queue.Message) error {
+		if o.Tx != nil { // a transaction that has failed cannot go on
+			return sender.SendWith(ctx, m, o)
+		}
+		return c.Persist(ctx, "send", func(ctx context.Context) error { return sender.SendWith(ctx, m, o) })
+	})
+}
+
+// inSpan calls send in a span of its own, with that span's trace context in the message.
+func (c *Client) inSpan(ctx context.Context, m queue.Message, send func(context.Context, queue.Message) error) error {
+	ctx, span := c.telemetry.StartSpan(ctx, "publish", trace.SpanKindProducer, c.Info, c.headerPrefix, m.Headers)
 	if span.IsRecording() {
 		span.SetAttributes(attribute.String("queue", c.Info.Name))
 	}
-	m = telemetry.Inject(ctx, m)
-	return c.Persist(ctx, "send", func(ctx context.Context) error { return c.Queue.Send(ctx, m) })
+	err := send(ctx, telemetry.Inject(ctx, m))
+	c.telemetry.EndSpan(span, err)
+	return err
 }
 
 // SendAgain sends a message that was received, as Persist does: byte for byte

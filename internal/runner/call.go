@@ -14,6 +14,7 @@ import (
 
 	"github.com/subscriber/subscriber/internal/outcome"
 	"github.com/subscriber/subscriber/internal/telemetry"
+	"github.com/subscriber/subscriber/internal/timeout"
 	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/queue"
 )
@@ -69,17 +70,15 @@ func (r *Runner) callInSpan(ctx context.Context, a Attempt, work func(context.Co
 			span.SetAttributes(attribute.String("command", r.Telemetry.Masker.Text(program)))
 		})
 	}
-	timeout := cmp.Or(a.Timeout, DefaultTimeout)
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, outcome.TimedOut(timeout))
+	limit := cmp.Or(a.Timeout, DefaultTimeout)
+	ctx, cancel := timeout.With(ctx, limit, outcome.TimedOut(limit))
 	defer func() {
 		if p := recover(); p != nil {
 			a.Log.ErrorContext(ctx, "handler panicked", "panic", fmt.Sprint(p), "stack", string(debug.Stack()))
 			err = fmt.Errorf("panic: %v", p)
 		}
-		if err != nil && !errors.Is(err, outcome.ErrTimedOut) {
-			if cause := context.Cause(ctx); errors.Is(cause, outcome.ErrTimedOut) {
-				err = fmt.Errorf("%w: %w", cause, err)
-			}
+		if err != nil && !errors.Is(err, outcome.ErrTimedOut) && timeout.Expired(ctx) {
+			err = fmt.Errorf("%w: %w", outcome.TimedOut(limit), err)
 		}
 		cancel()
 		r.Telemetry.EndSpan(span, err)

@@ -26,6 +26,11 @@ type Reply struct {
 	// Original, if not nil, returns the request as a dead letter. It is kept
 	// in place of a result that is too large, which no resend could deliver.
 	Original func() deadletter.Letter
+
+	// Sequence, if not nil, keeps the response behind those that were given to it before.
+	// Placed, if not nil, may be called before Respond returns, once later ones cannot overtake it.
+	Sequence *queueclient.Sequence
+	Placed   func()
 }
 
 // Respond sends a response, and keeps trying until ctx ends. With an error,
@@ -41,7 +46,7 @@ func (r *Runner) Respond(ctx context.Context, reply Reply) (unsent, err error) {
 		return nil, r.respondWithFailure(ctx, reply)
 	}
 	response := r.Response(reply)
-	err = r.Responses.Publish(ctx, response)
+	err = r.Responses.PublishInOrder(ctx, response, reply.Sequence, reply.Placed)
 	if err == nil || !queueclient.Final(err) {
 		return nil, err
 	}
@@ -89,11 +94,11 @@ func (r *Runner) respondWithFailure(ctx context.Context, reply Reply) error {
 // sendFailure sends an error response, and returns the last form that it tried.
 func (r *Runner) sendFailure(ctx context.Context, reply Reply) (queue.Message, error) {
 	response := r.Response(reply)
-	err := r.Responses.Publish(ctx, response)
+	err := r.Responses.PublishInOrder(ctx, response, reply.Sequence, nil)
 	if errors.Is(err, queue.ErrTooLarge) { // the request's own headers leave no room
 		reply.Request = header.Routing(reply.Request)
 		response = r.Response(reply)
-		err = r.Responses.Publish(ctx, response)
+		err = r.Responses.PublishInOrder(ctx, response, reply.Sequence, nil)
 	}
 	return response, err
 }

@@ -6,11 +6,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/subscriber/subscriber/internal/deadletter"
 	"github.com/subscriber/subscriber/internal/health"
+	"github.com/subscriber/subscriber/internal/proc"
 	"github.com/subscriber/subscriber/internal/queueclient"
 	"github.com/subscriber/subscriber/internal/telemetry"
 	"github.com/subscriber/subscriber/queue"
@@ -22,13 +24,30 @@ type Settings struct {
 	Telemetry telemetry.Settings
 
 	Store       store.Store
+	Requests    []queue.Queue // beside a subscriber's first
 	Responses   queue.Queue
 	DeadLetters queue.Queue
 	Discard     bool
 	Caps        []queueclient.Cap
 
-	PollingInterval time.Duration
+	Polling         []Polling
 	ShutdownTimeout time.Duration
+}
+
+// Polling is the polling interval of some queues, or of all if it names none.
+type Polling struct {
+	Queues   []queue.Queue
+	Interval time.Duration
+}
+
+// PollingInterval returns the interval that was set last for a queue, or 0.
+func (s *Settings) PollingInterval(q queue.Queue) time.Duration {
+	for _, p := range slices.Backward(s.Polling) {
+		if len(p.Queues) == 0 || slices.ContainsFunc(p.Queues, func(named queue.Queue) bool { return queueclient.Same(named, q) }) {
+			return p.Interval
+		}
+	}
+	return 0
 }
 
 // Options is what a subscriber.Option fills. M is subscriber.Middleware, which this package cannot import.
@@ -92,5 +111,5 @@ func (r *Runner) Check(ctx context.Context) error {
 // Ready returns an error during a shortage, and if the calls to the store, the
 // response queue or the dead-letter queue have failed for 15 s. Its text is not masked.
 func (r *Runner) Ready(ctx context.Context) error {
-	return errors.Join(r.shortage.Err(), r.Responses.Ready(), r.DeadLetters.Queue.Ready(), r.Store.Ready(ctx))
+	return errors.Join(r.shortage.Err(), proc.Shortage(), r.Responses.Ready(), r.DeadLetters.Queue.Ready(), r.Store.Ready(ctx))
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/subscriber/subscriber/internal/envelope"
+	"github.com/subscriber/subscriber/queue"
 	"github.com/subscriber/subscriber/store"
 )
 
@@ -22,6 +23,8 @@ const (
 	// kindUnique is like kindBytes, for a message with a deduplication ID. Its body
 	// is always in the data, which an ack can drop while the record stays.
 	kindUnique = "unique"
+	// kindCopy is like kindBytes, for the copy of another queue's message. The record's name is that message's ID.
+	kindCopy = "copy"
 )
 
 // inlineBytes is the largest body that is kept in a record's data.
@@ -35,6 +38,19 @@ func Encode(headers map[string]string, body []byte) store.Write {
 		return store.Write{Record: store.Record{Kind: kindBytes, Data: pack(headers, nil)}, Append: body}
 	}
 	return store.Write{Record: store.Record{Kind: kindBytes, Data: pack(headers, body)}}
+}
+
+// Copy is Encode for a message that is delivered under the ID that it had on another queue.
+func Copy(d *queue.Delivery) store.Write {
+	// An ack leaves the record behind for a while, and can drop its data but not its log.
+	const inline = 256 << 10
+	record := store.Record{Kind: kindCopy, Name: d.ID}
+	if len(d.Body) > inline {
+		record.Data = pack(d.Headers, nil)
+		return store.Write{Record: record, Append: d.Body}
+	}
+	record.Data = pack(d.Headers, d.Body)
+	return store.Write{Record: record}
 }
 
 func encodeContent(content []byte) store.Write {
@@ -66,7 +82,7 @@ func Decode(r *store.Record) (headers map[string]string, body []byte, err error)
 	switch r.Kind {
 	case kindContent:
 		return envelope.Decode(rawContent(r))
-	case kindBytes, kindUnique:
+	case kindBytes, kindUnique, kindCopy:
 		headers, body, err = unpack(r.Data)
 		if err == nil && len(r.Log) > 0 {
 			body = r.Log[0]

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/store"
 )
 
@@ -15,6 +16,8 @@ import (
 // repeat conflicts. An ack leaves the record behind, empty, as a tombstone.
 const (
 	dedupWindow = 24 * time.Hour
+	// A copy leaves a tombstone too. If the original was not acked, it comes again within this time, and must not run twice.
+	redeliveryWindow = time.Hour
 	// Tombstones is the store's queue in which a tombstone falls due for deletion.
 	Tombstones = "acked"
 )
@@ -51,45 +54,42 @@ func (q *Queue) createOnce(ctx context.Context, records store.Records, w store.W
 	}
 }
 
-// messageID tells apart the messages that have had one deduplication ID, and so one record ID.
+// messageID returns the ID under which a record is delivered. It tells apart
+// the messages that have had one deduplication ID, and so one record ID.
 func messageID(r *store.Record) string {
-	if r.Kind != kindUnique {
-		return r.ID
+	switch r.Kind {
+	case kindCopy:
+		return r.Name
+	case kindUnique:
+		return uuid.NewSHA1(uuid.Nil, fmt.Appendf(nil, "%s\x00%d", r.ID, r.Created.UnixMicro())).String()
 	}
-	return uuid.NewSHA1(uuid.Nil, fmt.Appendf(nil, "%s\x00%d", r.ID, r.Created.UnixMicro())).String()
+	return r.ID
 }
 
 // Removal returns the write that takes a message's record out of its queue for good.
 func Removal(r *store.Record) store.Write {
-	if r.Kind == kindUnique {
-		return store.Write{Record: store.Record{ID: r.ID, Version: r.Version, Queue: Tombstones, Data: []byte{0}}, After: dedupWindow}
+	switch r.Kind {
+	case kindUnique:
+		return tombstone(r, dedupWindow)
+	case kindCopy:
+		return tombstone(r, redeliveryWindow)
 	}
 	return store.Write{Op: store.Delete, Record: store.Record{ID: r.ID, Version: r.Version}}
 }
 
+func tombstone(r *store.Record, lasts time.Duration) store.Write {
+	return store.Write{Record: store.Record{ID: r.ID, Version: r.Version, Queue: Tombstones, Data: []byte{0}}, After: lasts}
+}
+
 // sweep deletes the tombstones that are due, once a minute unless they come faster
-// than that clears them. What it fails to delete falls due again.
+// than that clears them.
 func (q *Queue) sweep(ctx context.Context) {
 	now := time.Now()
 	next := q.nextSweep.Load()
 	if now.UnixNano() < next || !q.nextSweep.CompareAndSwap(next, now.Add(time.Minute).UnixNano()) {
 		return
 	}
-	claimed, err := q.store.Claim(ctx, store.Claim{
-		Holder: q.claimer.NewHolder(),
-		Lease:  time.Hour,
-		Prefix: Tombstones,
-		Asks:   []store.Ask{{Queue: Tombstones, Max: store.MaxBatch}},
-	})
-	if err != nil {
-		return
-	}
-	deletes := make([]store.Write, len(claimed.Records))
-	for i, r := range claimed.Records {
-		deletes[i] = store.Write{Op: store.Delete, Record: r}
-	}
-	q.store.Write(ctx, deletes...)
-	if len(deletes) == store.MaxBatch {
+	if storeio.Sweep(ctx, q.store, Tombstones) {
 		q.nextSweep.Store(0)
 	}
 }

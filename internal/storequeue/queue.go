@@ -46,6 +46,7 @@ type Queue struct {
 func New(s store.Store, info queue.Info, lease time.Duration) *Queue {
 	info.MaxSize = maxBody
 	info.Delays = true
+	info.Place = "store" // and no path or URL, or a store that moves would disown its dead letters
 	return &Queue{store: s, claimer: storeio.NewClaimer(s), info: info, name: Prefix + info.Name, lease: lease, bell: wake.NewBell()}
 }
 
@@ -59,32 +60,47 @@ func (q *Queue) Info() queue.Info { return q.info }
 
 // Depth implements [queue.Measurer]. It counts every message that has not been acked.
 func (q *Queue) Depth(ctx context.Context) (queue.Depth, error) {
-	backlogs, err := q.store.Backlogs(ctx, q.name)
-	backlog := backlogs[q.name]
-	if err != nil || backlog.Count == 0 {
-		return queue.Depth{}, err
+	depths, err := Depths(ctx, q.store, q.name)
+	return depths[q.name], err
+}
+
+// Depths describes each queue of a store that has records and whose name there begins with prefix.
+func Depths(ctx context.Context, s store.Store, prefix string) (map[string]queue.Depth, error) {
+	backlogs, err := s.Backlogs(ctx, prefix)
+	if err != nil || len(backlogs) == 0 {
+		return nil, err
 	}
 	// A delayed message is not waiting yet, however long ago it was sent.
-	claimed, err := q.store.Claim(ctx, store.Claim{Prefix: q.name})
-	depth := queue.Depth{Messages: backlog.Count}
-	if next, queued := claimed.Next[q.name]; queued && next.In < 0 {
-		depth.OldestAge = min(-next.In, claimed.Now.Sub(backlog.Oldest))
+	claimed, err := s.Claim(ctx, store.Claim{Prefix: prefix})
+	depths := make(map[string]queue.Depth, len(backlogs))
+	for name, backlog := range backlogs {
+		depth := queue.Depth{Messages: backlog.Count}
+		if next, queued := claimed.Next[name]; queued && next.In < 0 {
+			depth.OldestAge = min(-next.In, claimed.Now.Sub(backlog.Oldest))
+		}
+		depths[name] = depth
 	}
-	return depth, err
+	return depths, err
 }
+
+// Store returns the store that has the messages.
+func (q *Queue) Store() store.Store { return q.store }
 
 // Receive implements [queue.Queue].
 func (q *Queue) Receive(ctx context.Context, limit int) ([]*queue.Delivery, error) {
-	q.watch.Do(func() {
-		ctx, cancel := context.WithCancel(context.Background())
-		q.unwatch = cancel
-		q.watching.Go(func() { q.store.Watch(ctx, q.bell.Ring) })
-	})
-	for {
+	return q.await(ctx, func(ctx context.Context) (store.Claimed, error) { return q.Take(ctx, limit) })
+}
+
+// await calls take until it yields messages or ctx ends.
+func (q *Queue) await(ctx context.Context, take func(context.Context) (store.Claimed, error)) ([]*queue.Delivery, error) {
+	for watching := false; ; watching = true {
 		// The end of ctx is the end of the wait, and no failure of the store.
-		claimed, err := q.Take(context.WithoutCancel(ctx), limit)
+		claimed, err := take(context.WithoutCancel(ctx))
 		if err != nil || len(claimed.Records) > 0 {
 			return q.Deliver(claimed.Records), err
+		}
+		if !watching {
+			defer q.startWatching(ctx)()
 		}
 		wait := pollInterval
 		if next, queued := claimed.Next[q.name]; queued {
@@ -97,10 +113,28 @@ func (q *Queue) Receive(ctx context.Context, limit int) ([]*queue.Delivery, erro
 	}
 }
 
+// startWatching has the store ring the bell, at least until the result is called.
+func (q *Queue) startWatching(ctx context.Context) (done func()) {
+	if q.info.Volatile { // a goroutine that outlived the call would deadlock a test's synctest bubble
+		ctx, cancel := context.WithCancel(ctx)
+		go q.store.Watch(ctx, q.bell.Ring)
+		return cancel
+	}
+	q.watch.Do(func() { // a database's watch may take a connection, so it lasts until Close
+		ctx, cancel := context.WithCancel(context.Background())
+		q.unwatch = cancel
+		q.watching.Go(func() { q.store.Watch(ctx, q.bell.Ring) })
+	})
+	return func() {}
+}
+
 // Take leases up to limit messages without waiting.
 func (q *Queue) Take(ctx context.Context, limit int) (store.Claimed, error) {
-	ask := store.Ask{Queue: q.name, Max: min(limit, store.MaxBatch)}
-	return q.claimer.Claim(ctx, store.Claim{Lease: q.lease, Prefix: q.name, Asks: []store.Ask{ask}})
+	return q.claimer.Claim(ctx, q.claim(limit))
+}
+
+func (q *Queue) claim(limit int) store.Claim {
+	return store.Claim{Lease: q.lease, Prefix: q.name, Asks: []store.Ask{{Queue: q.name, Max: min(limit, store.MaxBatch)}}}
 }
 
 // Deliver makes deliveries of claimed records, from any queue of the store.

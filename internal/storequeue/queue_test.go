@@ -30,7 +30,7 @@ func inBubble(t *testing.T, test func(bubble)) {
 	})
 }
 
-func (b bubble) send(body string, o storequeue.Options) {
+func (b bubble) send(body string, o queue.SendOptions) {
 	b.Helper()
 	expect.NoError(b, b.queue.SendWith(b.Context(), queue.Message{Body: []byte(body)}, o))
 }
@@ -57,7 +57,7 @@ func (b bubble) drain() (bodies []string) {
 func TestADelayedMessageComesOnTime(t *testing.T) {
 	inBubble(t, func(b bubble) {
 		start := time.Now()
-		b.send("later", storequeue.Options{Delay: 90500 * time.Millisecond})
+		b.send("later", queue.SendOptions{Delay: 90500 * time.Millisecond})
 		time.Sleep(time.Minute)
 		depth, err := b.queue.Depth(b.Context())
 		expect.NoError(b, err)
@@ -69,7 +69,7 @@ func TestADelayedMessageComesOnTime(t *testing.T) {
 
 func TestRepeatsWithinADayAreOneMessage(t *testing.T) {
 	inBubble(t, func(b bubble) {
-		once := storequeue.Options{ID: "order-1"}
+		once := queue.SendOptions{ID: "order-1"}
 		b.send("first", once)
 		b.send("while queued", once)
 		first := b.receive(time.Second)
@@ -93,7 +93,7 @@ func TestRepeatsWithinADayAreOneMessage(t *testing.T) {
 		expect.Equal(b, "messages", len(b.drain()), 0)
 
 		time.Sleep(25 * time.Hour)
-		b.send("other", storequeue.Options{ID: "order-2"})
+		b.send("other", queue.SendOptions{ID: "order-2"})
 		b.drain()
 		left, err := b.store.Backlogs(b.Context(), "")
 		expect.NoError(b, err)
@@ -119,7 +119,7 @@ func TestContentOfFormat1AndOfTheServerIsRead(t *testing.T) {
 
 func TestAReceiptKnowsItsOwnLease(t *testing.T) {
 	inBubble(t, func(b bubble) {
-		b.send("x", storequeue.Options{})
+		b.send("x", queue.SendOptions{})
 		first := b.receive(time.Second)[0]
 		expect.NoError(b, first.Release(b.Context(), 0))
 		expect.NoError(b, first.Release(b.Context(), 0))

@@ -52,14 +52,18 @@ func (r *Receipt) Release(ctx context.Context, after time.Duration) error {
 	return r.giveUp(ctx, store.Write{Record: r.record, After: min(after, store.MaxDelay)})
 }
 
-// Move ends the lease and puts the message in another queue of the store, in the
-// order of its creation. There it waits for key unless that is "". The delivery is not counted.
-func (r *Receipt) Move(ctx context.Context, name, key string) error {
+// Return is Release for a message that was never started: its delivery is not counted.
+func (r *Receipt) Return(ctx context.Context) error {
+	defer r.queue.bell.Ring()
+	return r.giveUp(ctx, r.Returning())
+}
+
+// Returning returns the write that Return makes. With another Queue and Key it moves the message there.
+func (r *Receipt) Returning() store.Write {
 	w := store.Write{Record: r.record, After: ToFront}
-	w.Queue = name
-	w.Key = key
+	w.Holder = ""
 	w.Attempts--
-	return r.giveUp(ctx, w)
+	return w
 }
 
 // giveUp makes a write that ends the lease. It may be repeated.

@@ -3,7 +3,6 @@ package storequeue
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/google/uuid"
 
@@ -14,24 +13,17 @@ import (
 // maxBody bounds a message's body, and also its headers together.
 const maxBody = 16 << 20
 
-// Options say how one message is sent.
-type Options struct {
-	Delay time.Duration // before the message can be received
-	ID    string        // makes repeats within a day one message
-}
-
 // Send implements [queue.Queue].
 func (q *Queue) Send(ctx context.Context, m queue.Message) error {
-	return q.SendIn(ctx, q.store, m, Options{})
+	return q.SendWith(ctx, m, queue.SendOptions{})
 }
 
-// SendWith is Send with options.
-func (q *Queue) SendWith(ctx context.Context, m queue.Message, o Options) error {
-	return q.SendIn(ctx, q.store, m, o)
-}
-
-// SendIn is SendWith through records, which is the queue's store or a transaction on it.
-func (q *Queue) SendIn(ctx context.Context, records store.Records, m queue.Message, o Options) error {
+// SendWith implements [queue.OptionSender].
+func (q *Queue) SendWith(ctx context.Context, m queue.Message, o queue.SendOptions) error {
+	var records store.Records = q.store
+	if o.Tx != nil {
+		records = o.Tx
+	}
 	if err := checkSize(m); err != nil {
 		return err
 	}

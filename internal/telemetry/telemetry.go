@@ -49,6 +49,9 @@ func New(s Settings) *Telemetry {
 	}
 }
 
+// AddSecrets masks more values from now on.
+func (t *Telemetry) AddSecrets(secrets []string) { t.Masker.Add(secrets...) }
+
 // Cause returns the text of an error as it may be stored and shown: masked, and about 4 KB at most.
 func (t *Telemetry) Cause(err error) string {
 	return text.Shorten(t.Masker.Text(err.Error()), outcome.MaxCause)

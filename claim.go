@@ -1,0 +1,244 @@
+package subscriber
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/subscriber/subscriber/internal/backlog"
+	"github.com/subscriber/subscriber/internal/health"
+	"github.com/subscriber/subscriber/internal/tally"
+	"github.com/subscriber/subscriber/internal/window"
+)
+
+// How often the backlog is looked at for other processes' messages.
+const (
+	backlogPoll = time.Second
+	// unusedPoll is for a source that has no backlog unless a handler is paused, or once had one.
+	unusedPoll = 10 * time.Second
+)
+
+// A line is one handler's part of a source's backlog, as the latest claim saw it.
+// It is guarded by the dispatcher's lock.
+type line struct {
+	name  string
+	owner *route // nil if this process has no such handler
+
+	// An orphan's handler was renamed or removed. Its messages are matched anew.
+	orphan bool
+	heir   *route // what its latest message matched
+
+	pending bool      // it is in the backlog's list
+	dueAt   time.Time // zero if it had no messages
+	overdue bool
+	changed bool // since the latest claim for it began
+	asked   bool // by the claim that is under way
+	moving  int  // jobs on their way to it
+}
+
+func (b *sourceBacklog) line(name string) *line {
+	l := b.lines[name]
+	if l == nil {
+		l = &line{name: name}
+		b.lines[name] = l
+	}
+	return l
+}
+
+func (l *line) disown() {
+	l.owner = nil
+	l.heir = nil
+}
+
+// hasDue reports whether messages may be waiting in the line for a slot.
+func (l *line) hasDue() bool { return l.overdue || l.changed || l.asked || l.moving > 0 }
+
+func (b *sourceBacklog) list(l *line) {
+	if !l.pending {
+		l.pending = true
+		b.pending = append(b.pending, l)
+	}
+}
+
+// lookAgain notes that we have done something that may have made a line's message claimable.
+func (src *source) lookAgain(l *line) {
+	l.changed = true
+	src.backlog.list(l)
+}
+
+// mayFreeOthers reports whether the end of a job from the backlog calls for a claim.
+func (j *job) mayFreeOthers() bool { return j.returned || j.handler.key != nil || j.line.orphan }
+
+// awaitsOrphans reports whether a route must let the messages of a handler that it may have replaced go first.
+func (b *sourceBacklog) awaitsOrphans(r *route) bool {
+	keyed := r.lane.handler.key != nil
+	return slices.ContainsFunc(b.pending, func(l *line) bool {
+		if !l.orphan {
+			return false
+		}
+		if keyed { // even a message in backoff keeps its key
+			return l.heir == nil || l.heir == r
+		}
+		return l.heir == r && l.hasDue()
+	})
+}
+
+// backlogAllowsReceiving is false while a new message could pass an older one that is in the store, or with another process.
+func (d *dispatcher) backlogAllowsReceiving(src *source) bool {
+	b := src.backlog
+	if b == nil {
+		return true
+	}
+	if b.turns.needed && b.turns.current == nil {
+		d.yieldPrefetch(src)
+		return false
+	}
+	unknown := !b.known || slices.ContainsFunc(b.pending, func(l *line) bool { return l.orphan && l.heir == nil && l.overdue })
+	if wait := time.Second - time.Since(b.startedAt); unknown && wait > 0 { // but a store that hangs stops nothing
+		d.wakeIn(wait)
+		return false
+	}
+	return true
+}
+
+// claimMore starts a claim if a line has messages and its lane has room, or if it is time to look.
+func (d *dispatcher) claimMore(src *source) {
+	b := src.backlog
+	if b == nil || b.claiming {
+		return
+	}
+	now := time.Now()
+	if now.Before(b.notBefore) {
+		d.wakeIn(b.notBefore.Sub(now))
+		return
+	}
+	var wanted map[string]int
+	next := b.claimAt
+	for _, l := range b.pending {
+		if !l.changed && !l.overdue && (l.dueAt.IsZero() || now.Before(l.dueAt)) {
+			if !l.dueAt.IsZero() && l.dueAt.Before(next) {
+				next = l.dueAt
+			}
+			continue
+		}
+		if n := d.roomFor(src, l); n > 0 {
+			if wanted == nil {
+				wanted = map[string]int{}
+			}
+			wanted[l.name] = n
+			l.asked = true
+			l.changed = false
+		}
+	}
+	if wanted == nil && now.Before(b.claimAt) {
+		d.wakeIn(next.Sub(now))
+		return
+	}
+	b.claiming = true
+	go d.claim(src, wanted)
+}
+
+// roomFor returns how many messages to claim from a line.
+func (d *dispatcher) roomFor(src *source, l *line) int {
+	b := src.backlog
+	r := cmp.Or(l.owner, l.heir)
+	switch {
+	case !b.known || src.blockers > 0 || src.returning > 0 || d.bytes >= maxHeldBytes && b.origin.held > 0:
+		return 0
+	case r == nil && l.orphan:
+		return 1
+	case r == nil || r.lane.paused || l.owner != nil && b.awaitsOrphans(r):
+		return 0
+	}
+	return r.lane.room(b.roundTrip, true)
+}
+
+// claim makes one call to the backlog.
+func (d *dispatcher) claim(src *source, wanted map[string]int) {
+	b := src.backlog
+	start := time.Now()
+	claimed, err := b.store.Claim(d.receiving, wanted)
+	took := time.Since(start)
+	jobs := make([]*job, len(claimed.Messages))
+	for i, m := range claimed.Messages {
+		jobs[i] = d.newJob(src, &b.origin, m.Delivery, took)
+		jobs[i].matchLine(m.Line)
+	}
+	if len(claimed.Due) > 0 {
+		d.readPauses()
+	}
+	d.event(func() {
+		b.claiming = false
+		if err != nil {
+			d.noteFailedClaim(src, err)
+			return
+		}
+		b.noteClaim(claimed, start)
+		if len(jobs) > 0 {
+			b.roundTrip = tally.Average(b.roundTrip, took)
+		} else if wanted != nil && slices.ContainsFunc(b.pending, func(l *line) bool { return l.overdue && wanted[l.name] > 0 }) {
+			b.notBefore = time.Now().Add(window.QuickestPoll) // another process is claiming them
+		}
+		for i, j := range jobs {
+			j.line = b.line(claimed.Messages[i].Line)
+			if j.line.orphan {
+				j.line.heir = j.route
+			}
+			d.hold(j)
+			d.admit(j)
+		}
+	})
+}
+
+func (d *dispatcher) noteFailedClaim(src *source, err error) {
+	b := src.backlog
+	for _, l := range b.pending {
+		l.changed = l.changed || l.asked
+		l.asked = false
+	}
+	b.failures++
+	b.notBefore = time.Now().Add(health.StoreBackoff.Delay(b.failures))
+	if !b.mayHaveMessages() {
+		b.notBefore = time.Now().Add(unusedPoll)
+	}
+	if b.failures == 1 && !d.stopping() {
+		d.runner.Log.Warn("cannot read the backlog in the store", "queue", src.info.Name, "error", err)
+	}
+	b.startedAt = time.Time{} // receiving need not wait for the next claim
+}
+
+func (b *sourceBacklog) mayHaveMessages() bool {
+	return b.used || b.store.InPlace || len(b.pending) > 0
+}
+
+// noteClaim takes in what a claim that began at start has seen.
+func (b *sourceBacklog) noteClaim(claimed backlog.Claimed, start time.Time) {
+	now := time.Now()
+	for name := range claimed.Due {
+		b.list(b.line(name))
+	}
+	b.pending = slices.DeleteFunc(b.pending, func(l *line) bool {
+		in, hasMessages := claimed.Due[l.name]
+		l.asked = false
+		l.overdue = hasMessages && in <= 0
+		l.orphan = l.owner == nil && slices.Contains(claimed.Orphans, l.name)
+		l.dueAt = time.Time{}
+		if hasMessages {
+			l.dueAt = now.Add(in)
+		}
+		if l.owner == nil && !l.orphan {
+			l.changed = false
+		}
+		l.pending = hasMessages || l.changed
+		return !l.pending
+	})
+	b.failures = 0
+	if start.Before(b.startedAt) { // the handlers were reloaded meanwhile, so look again
+		return
+	}
+	b.known = true
+	b.claimAt = now.Add(unusedPoll)
+	if b.mayHaveMessages() {
+		b.claimAt = now.Add(backlogPoll)
+	}
+}

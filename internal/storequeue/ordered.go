@@ -1,0 +1,86 @@
+package storequeue
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/subscriber/subscriber/queue"
+	"github.com/subscriber/subscriber/store"
+)
+
+// An OrderedReceiver is a [Queue] for the only receiver of the moment, which must get some messages in
+// order. A lease that lapses puts its message behind all others. So this receiver takes all its
+// leases under one name, and first finds again what was leased under that name and never reached it.
+type OrderedReceiver struct {
+	*Queue
+	ordered func(queue.Message) bool
+	name    atomic.Pointer[string]
+	unsure  atomic.Bool
+}
+
+// InOrder returns a receiver for which the order of the messages that ordered selects matters.
+func (q *Queue) InOrder(ordered func(queue.Message) bool) *OrderedReceiver {
+	return &OrderedReceiver{Queue: q, ordered: ordered}
+}
+
+// ReceiveAs sets the name for the leases. Until it is called, Receive is that of the [Queue].
+func (r *OrderedReceiver) ReceiveAs(name string) {
+	r.name.Store(&name)
+	r.unsure.Store(true)
+}
+
+// Receive implements [queue.Queue].
+func (r *OrderedReceiver) Receive(ctx context.Context, limit int) ([]*queue.Delivery, error) {
+	name := r.name.Load()
+	if name == nil {
+		return r.Queue.Receive(ctx, limit)
+	}
+	return r.await(ctx, func(ctx context.Context) (store.Claimed, error) {
+		ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+		defer cancel()
+		claim := r.claim(limit)
+		claim.Holder = *name
+		claimed, err := r.take(ctx, claim)
+		if err != nil {
+			r.unsure.Store(true)
+		}
+		return claimed, err
+	})
+}
+
+func (r *OrderedReceiver) take(ctx context.Context, claim store.Claim) (store.Claimed, error) {
+	if r.unsure.Swap(false) {
+		found, err := r.recover(ctx, claim.Holder)
+		if err != nil || len(found) > 0 {
+			return store.Claimed{Records: found}, err
+		}
+	}
+	return r.store.Claim(ctx, claim)
+}
+
+// recover returns the ordered messages that are held under a name, oldest first.
+// The others are left alone, since a process that is still alive may be running them.
+func (r *OrderedReceiver) recover(ctx context.Context, holder string) (found []store.Record, _ error) {
+	claim := r.claim(store.MaxBatch)
+	claim.Holder = holder
+	claim.Recover = true
+	seen := map[string]bool{}
+	for before := -1; len(seen) > before; { // one answer may not have room for all
+		before = len(seen)
+		claimed, err := r.store.Claim(ctx, claim)
+		if err != nil {
+			return nil, err
+		}
+		for _, record := range claimed.Records {
+			headers, body, err := Decode(&record)
+			if !seen[record.ID] && err == nil && r.ordered(queue.Message{Headers: headers, Body: body}) {
+				found = append(found, record)
+			}
+			seen[record.ID] = true
+		}
+	}
+	slices.SortStableFunc(found, func(a, b store.Record) int { return a.Created.Compare(b.Created) })
+	return found, nil
+}

@@ -1,0 +1,171 @@
+package subscriber
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/subscriber/subscriber/internal/health"
+	"github.com/subscriber/subscriber/internal/queueclient"
+	"github.com/subscriber/subscriber/internal/storequeue"
+	"github.com/subscriber/subscriber/internal/window"
+)
+
+// A source is a request queue, with the messages that were received from it and are not yet in a lane.
+type source struct {
+	info     QueueInfo
+	requests origin
+	backlog  *sourceBacklog // nil without a store
+	label    metric.MeasurementOption
+	table    atomic.Pointer[[]tableEntry] // the handlers that take its messages, in order
+
+	// The rest is guarded by the dispatcher's lock.
+	routes    map[*lane]*route
+	unmatched *route
+	active    []*route // those with messages now or lately
+	admitted  int      // messages so far
+
+	window      *window.Window
+	interrupt   context.CancelFunc // ends the latest receive
+	trustedAt   time.Time          // until then a refusal ends Run; zero after the first success
+	heldUpSince time.Time          // zero unless receiving waits for the handlers
+	shedUntil   time.Time          // when the messages that were given back are on the queue again
+	returning   int                // jobs on their way back
+
+	reorder reorderBuffer
+	waiting int // its jobs that wait in lanes
+
+	hasBlocking bool   // one of its handlers is blocking
+	gate        []*job // in queue order; none passes while a blocking job is in a lane
+	blockers    int    // blocking jobs, from their admission until their handler returns
+	blocking    int    // those of them that are in a lane
+}
+
+// A tableEntry is what a message is matched against. It never changes, so matching needs no lock.
+type tableEntry struct {
+	handler *handler
+	route   *route
+}
+
+// An origin is where a job's message is held: a request queue, or its backlog.
+type origin struct {
+	client *queueclient.Client
+	// inStore means that its receipts are those of package storequeue.
+	inStore bool
+
+	// The rest is guarded by the dispatcher's lock.
+	duplicates duplicates
+	held       int
+	lease      time.Duration // of the latest message
+}
+
+// startup is for how long a refusal, with no success before it, ends Run.
+const startup = time.Minute
+
+func (d *dispatcher) newSource(q Queue) *source {
+	src := &source{info: q.Info(), routes: map[*lane]*route{}, trustedAt: time.Now().Add(startup)}
+	src.label = metric.WithAttributes(attribute.String("queue", src.info.Name))
+	src.window = window.New(src.info.Polled, d.runner.Settings.PollingInterval(q))
+	src.requests.client = d.runner.Client("request", q)
+	src.unmatched = src.routeTo(d.unmatched)
+	if _, inStore := q.(*storequeue.Queue); inStore {
+		src.requests.inStore = true
+		src.requests.client.Backoff = health.StoreBackoff
+	}
+	src.backlog = d.newSourceBacklog(src)
+	return src
+}
+
+// noteAnswer ends Run if the queue has done nothing but refuse us since the start.
+func (d *dispatcher) noteAnswer(src *source, err error) {
+	if err == nil {
+		src.trustedAt = time.Time{}
+		if src.backlog != nil {
+			src.backlog.turns.received = true
+		}
+	} else if errors.Is(err, ErrRefused) && time.Now().Before(src.trustedAt) {
+		src.trustedAt = time.Time{}
+		d.refused <- fmt.Errorf("%v: %w", src.requests.client, err)
+	}
+}
+
+// interruptWait ends a receive that waits for a message. A poll is left to
+// return, since one that is cut off may hide its message until the lease ends.
+func (src *source) interruptWait() {
+	if !src.info.Polled && src.interrupt != nil {
+		src.interrupt()
+	}
+}
+
+// A route leads from one source to one lane.
+type route struct {
+	source *source
+	lane   *lane
+	label  metric.MeasurementOption
+	line   *line // its part of the backlog; nil if it has none
+
+	// The rest is guarded by the dispatcher's lock.
+	load     int // its jobs that are admitted, and have neither run nor been moved
+	waiting  int // those of them that are in the lane
+	active   bool
+	since    time.Time // when it became active
+	lastSeen int       // the source's count at its latest message
+}
+
+func (src *source) routeTo(l *lane) *route {
+	r := src.routes[l]
+	if r == nil {
+		r = &route{source: src, lane: l}
+		r.label = metric.WithAttributes(attribute.String("handler", l.handler.name), attribute.String("queue", src.info.Name))
+		src.routes[l] = r
+	}
+	return r
+}
+
+// noteMessage makes the route count toward what its source receives.
+func (r *route) noteMessage() {
+	src := r.source
+	src.admitted++
+	r.lastSeen = src.admitted
+	if !r.active {
+		r.active = true
+		r.since = time.Now()
+		src.active = append(src.active, r)
+	}
+}
+
+// ordered reports whether the route's messages must keep the queue's order.
+func (r *route) ordered() bool { return r.lane.serial() || r.diverts() }
+
+// A reorderBuffer restores the order of messages that polls have brought side by side.
+type reorderBuffer []reorderEntry
+
+type reorderEntry struct {
+	job *job
+	// after is the last receive that could bring an older message: the latest one when this job arrived.
+	after int
+}
+
+func (b *reorderBuffer) add(j *job, after int) {
+	i, _ := slices.BinarySearchFunc(*b, j.delivery, func(e reorderEntry, d *Delivery) int {
+		return cmp.Or(e.job.delivery.Created.Compare(d.Created), cmp.Compare(e.job.delivery.ID, d.ID))
+	})
+	*b = slices.Insert(*b, i, reorderEntry{j, after})
+}
+
+// next removes and returns the oldest job, unless an older one may still come.
+func (b *reorderBuffer) next(w *window.Window) *job {
+	if len(*b) == 0 || !w.Returned((*b)[0].after) {
+		return nil
+	}
+	j := (*b)[0].job
+	*b = (*b)[1:]
+	return j
+}
