@@ -71,6 +71,9 @@ func (in *invocation) openQueue(b *backEnds, named backend.Queue) error {
 	switch named.Role {
 	case backend.Request:
 		b.requests = append(b.requests, q)
+		if interval := named.Config.PollingInterval; interval > 0 {
+			b.options = append(b.options, subscriber.WithPollingInterval(interval, q))
+		}
 	case backend.Response:
 		b.responses = q
 		b.options = append(b.options, subscriber.WithResponseQueue(q))
@@ -81,9 +84,10 @@ func (in *invocation) openQueue(b *backEnds, named backend.Queue) error {
 }
 
 func (b *backEnds) letters() subscriber.DeadLetters {
-	letters := subscriber.DeadLetters{Store: b.store, Responses: b.responses}
+	letters := subscriber.DeadLetters{Store: b.store, Responses: b.responses, Options: b.options}
 	if len(b.requests) > 0 {
 		letters.Requests = b.requests[0]
+		letters.Others = b.requests[1:]
 	}
 	return letters
 }

@@ -1,23 +1,31 @@
 package slim
 
 import (
+	"context"
 	"fmt"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/config"
 	"github.com/subscriber/subscriber/internal/strict"
 	"github.com/subscriber/subscriber/internal/text"
 	"github.com/subscriber/subscriber/recipe"
+	"github.com/subscriber/subscriber/store"
 )
 
-// checkWork adds the faults of handlers, recipes and schedules that the config's own checks cannot see.
-func (in *invocation) checkWork(f *strict.Faults, c *loaded) {
+// checkWork adds the faults that the config's own checks cannot see.
+func (in *invocation) checkWork(ctx context.Context, f *strict.Faults, c *loaded) {
 	for _, a := range c.Work().Actions() {
 		if len(a.Command) > 0 {
 			checkSplit(f, a)
+			continue
+		}
+		f.Check(a.At.Key("url"), (&subscriber.HTTP{URL: a.URL}).Check(ctx))
+		if !f.Has(a.At.Key("url")) {
+			f.Check(a.At.Key("headers"), (&subscriber.HTTP{URL: a.URL, Headers: a.Headers}).Check(ctx))
 		}
 	}
 	for _, r := range c.Recipes {
@@ -25,6 +33,29 @@ func (in *invocation) checkWork(f *strict.Faults, c *loaded) {
 			f.Check(r.At.Key("schema"), recipe.CheckSchema(r.Schema))
 		}
 	}
+	recipes := in.recipeNames(c)
+	for _, s := range c.Schedules {
+		f.Check(s.At.Key("cron"), recipe.CheckCron(s.Cron))
+		f.Check(s.At.Key("time_zone"), recipe.CheckZone(s.TimeZone))
+		if !slices.Contains(recipes, s.Recipe) {
+			f.Add(s.At.Key("recipe"), "there is no recipe %q%s", s.Recipe, text.Suggest(s.Recipe, recipes))
+		}
+	}
+	hooks := config.Names{}
+	for _, w := range c.Webhooks {
+		hooks.Add(f, w.At, w.Name)
+		checkWebhook(f, w)
+	}
+}
+
+// recipeNames returns the names that runs can be started by, also for a config with faults.
+func (in *invocation) recipeNames(c *loaded) []string {
+	return in.newEngine(c, new(store.Memory)).Recipes()
+}
+
+func checkWebhook(f *strict.Faults, w config.Webhook) {
+	f.Require(w.At.Key("secret"), w.Secret != "")
+	f.Check(string(w.At), webhookConfig(w).Check())
 }
 
 // checkSplit refuses a command line that is written as one word. The program

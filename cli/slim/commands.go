@@ -12,7 +12,7 @@ type command struct {
 	run            func(*invocation, context.Context) error
 }
 
-var deadFilterFlags = []string{"handler", "reason", "cause"}
+var deadFilterFlags = []string{"handler", "reason", "cause", "search", "queue"}
 
 var commands = []command{
 	{
@@ -31,14 +31,14 @@ var commands = []command{
 		examples: []string{"render -c config.jsonnet", "render -c config.jsonnet --show-secrets"},
 	},
 	{
-		name: "try", operands: "[BODY|-]", most: 1, run: (*invocation).try, flags: []string{"header", "recipe"},
+		name: "try", operands: "[BODY|-]", most: 1, run: (*invocation).try, flags: []string{"header", "queue", "recipe", "signal"},
 		summary:  "Pass one message to the real handlers, or run a recipe, with no queue or store",
-		examples: []string{"try -c config.jsonnet -H job=upper hello", `try -c config.jsonnet --recipe process-order '{"id": 17}'`},
+		examples: []string{"try -c config.jsonnet -H job=upper hello", `try -c config.jsonnet --recipe order --signal paid='{"amount": 42}' '{"id": 17}'`},
 	},
 	{
-		name: "send", operands: "[BODY|-]", most: 1, run: (*invocation).send, flags: []string{"header", "wait", "timeout", "lines"},
-		summary:  "Send to the request queue",
-		examples: []string{"send -c config.jsonnet -H job=upper --wait hello", "send -c config.jsonnet -H job=resize --lines - < jobs.txt"},
+		name: "send", operands: "[BODY|-]", most: 1, run: (*invocation).send, flags: []string{"header", "queue", "delay", "id", "wait", "timeout", "lines"},
+		summary:  "Send a message to a request queue",
+		examples: []string{"send -c config.jsonnet -H job=upper --wait hello", "send -c config.jsonnet -H job=resize --lines - < jobs.txt", "send -c config.jsonnet --queue chores --delay 3d --id remind-17 hello"},
 	},
 	{
 		name: "serve", run: (*invocation).serve, longLived: true, flags: []string{"listen", "api-key", "db", "visibility-timeout", "expiry"},
@@ -56,13 +56,13 @@ var commands = []command{
 		examples: []string{"dead show -c config.jsonnet 3f9c1a7be2d04c55a1b2"},
 	},
 	{
-		name: "dead resend", operands: "[ID...]", most: -1, run: (*invocation).deadResend, flags: append([]string{"all"}, deadFilterFlags...),
+		name: "dead resend", operands: "[ID...]", most: -1, run: (*invocation).deadResend, flags: append([]string{"all", "any-queue"}, deadFilterFlags...),
 		summary:  "Send dead messages again, and resume dead runs from the step that failed",
 		examples: []string{"dead resend -c config.jsonnet 3f9c1a7be2d04c55a1b2", "dead resend -c config.jsonnet --handler charge --cause 'timed out'"},
 	},
 	{
-		name: "dead purge", operands: "[ID...]", most: -1, run: (*invocation).deadPurge, flags: append([]string{"all"}, deadFilterFlags...),
-		summary:  "Remove dead letters for good; a dead child's parent goes on without it",
+		name: "dead purge", operands: "[ID...]", most: -1, run: (*invocation).deadPurge, flags: append([]string{"all", "any-queue"}, deadFilterFlags...),
+		summary:  "Remove dead letters for good",
 		examples: []string{"dead purge -c config.jsonnet --reason unmatched", "dead purge -c config.jsonnet --all"},
 	},
 	{
@@ -72,19 +72,49 @@ var commands = []command{
 		examples: []string{`start -c config.jsonnet process-order --id order-17 '{"id": 17}'`, "start -c config.jsonnet process-order --wait - < order.json"},
 	},
 	{
-		name: "runs list", run: (*invocation).runsList, flags: []string{"state", "recipe", "json", "limit"},
+		name: "runs list", run: (*invocation).runsList, flags: []string{"state", "recipe", "search", "json", "limit"},
 		summary:  "List runs, newest first",
 		examples: []string{"runs list -c config.jsonnet --state waiting", "runs list -c config.jsonnet --recipe process-order --limit 20 --json"},
 	},
 	{
 		name: "runs show", operands: "ID", least: 1, most: 1, run: (*invocation).runsShow, flags: []string{"json"},
-		summary:  "Show a run with its steps, attempts and children",
+		summary:  "Show a run with what it waits for, its steps, attempts and children",
 		examples: []string{"runs show -c config.jsonnet order-17"},
 	},
 	{
-		name: "runs cancel", operands: "ID...", least: 1, most: -1, run: (*invocation).runsCancel,
-		summary:  "Cancel runs, with their children and running steps",
-		examples: []string{"runs cancel -c config.jsonnet order-17"},
+		name: "runs cancel", operands: "[ID...]", most: -1, run: (*invocation).runsCancel, flags: []string{"recipe", "no-undo"},
+		summary:  "Cancel runs with their children, and undo the steps that they have done",
+		examples: []string{"runs cancel -c config.jsonnet order-17", "runs cancel -c config.jsonnet --recipe process-order --no-undo"},
+	},
+	{
+		name: "runs skip", operands: "ID...", least: 1, most: -1, run: (*invocation).runsSkip,
+		summary:  "Pass the step at which a run is dead or waits for a worker",
+		examples: []string{"runs skip -c config.jsonnet order-17"},
+	},
+	{
+		name: "signal", operands: "RUN NAME [JSON|-]", least: 2, most: 3, run: (*invocation).signal,
+		summary:  "Send a run the signal that its step NAME awaits",
+		examples: []string{`signal -c config.jsonnet order-17 paid '{"amount": 42}'`},
+	},
+	{
+		name: "schedules list", run: (*invocation).schedulesList, flags: []string{"from", "count", "json"},
+		summary:  "List the schedules with their next times; needs no store",
+		examples: []string{"schedules list -c config.jsonnet", "schedules list -c config.jsonnet --from 2030-03-30T00:00:00Z --count 5 --json"},
+	},
+	{
+		name: "status", run: (*invocation).status, flags: []string{"json"},
+		summary:  "Show the store, the live daemons, the queues, runs, dead letters, schedules and pauses",
+		examples: []string{"status -c config.jsonnet"},
+	},
+	{
+		name: "pause", operands: "NAME", least: 1, most: 1, run: (*invocation).pause,
+		summary:  "Hold back a handler, recipe or schedule, in every daemon on the store",
+		examples: []string{"pause -c config.jsonnet charge"},
+	},
+	{
+		name: "resume", operands: "NAME", least: 1, most: 1, run: (*invocation).resume,
+		summary:  "End a pause",
+		examples: []string{"resume -c config.jsonnet charge"},
 	},
 	{
 		name: "completion", operands: "bash|zsh|fish", least: 1, most: 1, run: (*invocation).completion,

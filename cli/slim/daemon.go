@@ -1,158 +1,139 @@
 package slim
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/subscriber/subscriber"
-	"github.com/subscriber/subscriber/ops"
-	"github.com/subscriber/subscriber/recipe"
+	"github.com/subscriber/subscriber/internal/status"
 )
 
-// Where a pushed request queue and the scheduler's tasks arrive.
-const (
-	pushPath = "/push"
-	wakePath = "/wake"
-)
-
-// A daemon is the running parts of a config. Either of subscriber and engine may be nil.
+// A daemon has what lasts as long as the run command. A reload replaces its generation.
 type daemon struct {
-	*backEnds
-	subscriber *subscriber.Subscriber
-	engine     *recipe.Engine
-	stopping   context.Context
-	pushes     sync.RWMutex // held for reading by each push that works on runs
+	in        *invocation
+	backEnds  *backEnds
+	telemetry *telemetry
+
+	stopping context.Context
+	workers  *errgroup.Group
+	current  atomic.Pointer[generation]
+
+	storeOpened atomic.Bool
+	requests    sync.RWMutex // held for reading by work that an HTTP request began
 }
 
 func (in *invocation) daemon(ctx context.Context) error {
 	if err := in.load(ctx, in.checkDaemon); err != nil {
 		return err
 	}
-	b, err := in.open()
+	d := &daemon{in: in}
+	d.workers, d.stopping = errgroup.WithContext(ctx)
+	first, err := d.prepare(ctx)
 	if err != nil {
 		return err
 	}
-	t, err := in.startTelemetry(ctx, in.config.HTTP.Listen != "")
-	if err != nil {
-		return err
-	}
-	g, ctx := errgroup.WithContext(ctx)
-	d := &daemon{backEnds: b, stopping: ctx}
-	if err := in.assemble(ctx, d, in.options(in.config, slices.Concat(b.options, t.options)...)); err != nil {
-		return err
-	}
+	d.current.Store(first)
 	if address := in.config.HTTP.Listen; address != "" {
-		server, err := in.listen(address, d.handler(in.config.HTTP.Token, t.metrics))
+		server, err := in.listen(address, d)
 		if err != nil {
 			return fmt.Errorf("http.listen: %w", err)
 		}
 		// It answers during the drain, and closes after the queues, which end their open pushes.
 		in.closers = slices.Insert(in.closers, min(1, len(in.closers)), io.Closer(server))
 	}
+	d.start(first, nil)
 
-	if d.subscriber != nil {
-		defer context.AfterFunc(in.aborting, d.subscriber.Abort)()
-		g.Go(func() error { return d.subscriber.Run(ctx) })
-	}
-	if d.engine != nil {
-		defer context.AfterFunc(in.aborting, d.engine.Abort)()
-		g.Go(func() error { return d.runEngine(ctx) })
-	}
-	return g.Wait()
+	stopBeating := d.beat()
+	defer stopBeating()
+	d.reloadUntilStopped()
+	err = d.workers.Wait()
+	d.requests.Lock()
+	defer d.requests.Unlock()
+	return err
 }
 
-func (in *invocation) assemble(ctx context.Context, d *daemon, opts []subscriber.Option) error {
-	c, log := in.config, in.maskedLog()
-	switch {
-	case d.storeErr != nil && in.hasRecipes(c):
-		return d.storeErr
-	case d.storeErr != nil:
-		log.Warn("messages that cannot be handled will stay on the queue", "error", d.storeErr)
-	case d.storeFile != "":
-		log.Info("using the embedded store", "path", d.storeFile)
-		if _, err := d.store.Get(ctx); err != nil {
-			log.Warn("the store cannot be opened", "error", err)
-		}
+// prepare opens the back ends, and returns the first generation, not yet started.
+func (d *daemon) prepare(ctx context.Context) (first *generation, err error) {
+	in := d.in
+	d.backEnds, err = in.open()
+	if err != nil {
+		return nil, err
 	}
-	engine := in.engineOn(c, d.backEnds, opts)
-	if in.hasRecipes(c) {
-		// No message is taken before the steps are known to be able to run.
-		if d.engine = engine; d.alarm != nil || in.receives(c) {
-			if err := engine.Check(ctx); err != nil {
-				return err
-			}
-		}
+	if err := in.checkNothingStranded(ctx, d.backEnds, in.recipeNames(in.config)); err != nil {
+		return nil, err
 	}
-	if !in.receives(c) {
-		return nil
+	d.telemetry, err = in.startTelemetry(ctx, in.config.HTTP.Listen != "")
+	if err != nil {
+		return nil, err
 	}
-	d.subscriber = subscriber.New(d.requests[0], opts...)
-	if in.app.Handlers != nil {
-		in.app.Handlers(d.subscriber, engine)
+	if file := d.backEnds.storeFile; file != "" {
+		in.log.Info("using the embedded store", "path", file)
 	}
-	for _, t := range c.Work().Takers() {
-		if t.Handler != nil {
-			subscriber.HandlerConfig(*t.Handler).Register(d.subscriber)
-			continue
-		}
-		h := subscriber.HandlerConfig{Route: t.Route}
-		if h.Response {
-			engine.Subscribe(d.subscriber, t.Name, h.Matcher(), subscriber.Respond())
-		} else {
-			engine.Subscribe(d.subscriber, t.Name, h.Matcher())
-		}
+	if err := d.openStore(ctx); err != nil {
+		in.maskedLog().Warn("the store cannot be used, so messages that need it will stay on their queue", "error", err)
 	}
-	return nil
+	return d.newGeneration(ctx, in.config, nil)
 }
 
-func (in *invocation) engineOn(c *loaded, b *backEnds, opts []subscriber.Option) *recipe.Engine {
-	e := in.newEngine(c, b.store, opts...)
-	e.Alarm = b.alarm
-	return e
-}
-
-// runEngine works on runs all the time, or with a scheduler only while a push is open.
-func (d *daemon) runEngine(ctx context.Context) error {
-	if d.alarm == nil {
-		return d.engine.Run(ctx)
+// openStore creates the store's file, unless that is done.
+func (d *daemon) openStore(ctx context.Context) error {
+	b := d.backEnds
+	if b.storeFile == "" || d.storeOpened.Load() {
+		return b.storeErr
 	}
-	<-ctx.Done()
-	d.pushes.Lock()
-	defer d.pushes.Unlock()
-	return nil
+	_, err := b.store.Get(ctx)
+	d.storeOpened.Store(err == nil)
+	return err
 }
 
-func (d *daemon) work(ctx context.Context) error {
-	d.pushes.RLock()
-	defer d.pushes.RUnlock()
+// beat shows the daemon in the status command until stop is called. An
+// instance that scales to zero gets no processor time for it.
+func (d *daemon) beat() (stop func()) {
+	b, in := d.backEnds, d.in
+	ctx, cancel := context.WithCancel(context.Background())
+	var beating sync.WaitGroup
+	if b.store != nil && b.alarm == nil {
+		self := status.Daemon{Version: buildVersion(), Config: absolute(in.flags.configPath), Listen: in.config.HTTP.Listen}
+		log := in.maskedLog()
+		beating.Go(func() { status.Beat(ctx, b.store, self, log) })
+	}
+	return func() {
+		cancel()
+		beating.Wait()
+	}
+}
+
+func (d *daemon) options(c *loaded) []subscriber.Option {
+	return d.in.options(c, slices.Concat(d.backEnds.options, d.telemetry.options)...)
+}
+
+// workOnRuns works on the runs that are due, for as long as a scheduler's push is open.
+func (d *daemon) workOnRuns(ctx context.Context) error {
+	d.requests.RLock()
+	defer d.requests.RUnlock()
 	if d.stopping.Err() != nil {
 		return errors.New("this instance is draining")
 	}
+	g := d.current.Load()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(d.stopping, cancel)()
-	return d.engine.Work(ctx)
+	defer context.AfterFunc(g.running, cancel)()
+	defer context.AfterFunc(d.in.aborting, g.engine.Abort)()
+	return g.engine.Work(ctx)
 }
 
-func (d *daemon) handler(token string, metrics http.Handler) http.Handler {
-	mux := http.NewServeMux()
-	mux.Handle("/", ops.Handler(ops.Config{Subscriber: d.subscriber, Engine: d.engine, DeadLetters: d.letters(), Metrics: metrics, Token: token}))
-	starts := cmp.Or(d.engine, recipe.NewEngine(d.store)).Handler(token)
-	mux.Handle("/v2/", starts)
-	mux.Handle("/_status", starts)
-	if queue, ok := d.letters().Requests.(http.Handler); ok && d.subscriber != nil {
-		mux.Handle(pushPath, queue)
-	}
-	if d.alarm != nil && d.engine != nil {
-		mux.Handle(wakePath, d.alarm.Handler(d.work))
-	}
-	return mux
+// inBackground runs work that outlives its HTTP request. The daemon waits for it before it closes the store.
+func (d *daemon) inBackground(work func(context.Context)) {
+	d.requests.RLock()
+	go func() {
+		defer d.requests.RUnlock()
+		work(d.stopping)
+	}()
 }

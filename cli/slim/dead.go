@@ -3,67 +3,48 @@ package slim
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/deadlist"
-	"github.com/subscriber/subscriber/recipe"
 )
 
-// openState opens what the commands on dead letters and runs need. The store may be missing.
-func (in *invocation) openState(ctx context.Context, omit ...[]string) (*backEnds, *recipe.Engine, error) {
-	if err := in.load(ctx, nil, slices.Concat(serving, slices.Concat(omit...))...); err != nil {
-		return nil, nil, err
-	}
-	if in.config.Store.Type == "memory" {
-		return nil, nil, errors.New("store.type is memory, which no other process can see; use try, or the HTTP routes")
-	}
-	b, err := in.open()
-	if err != nil {
-		return nil, nil, err
-	}
-	return b, in.engineOn(in.config, b, in.options(in.config)), b.storeErr
+func (in *invocation) deadFilter() deadlist.Filter {
+	f := in.flags
+	return deadlist.Filter{Handler: f.handler, Reason: subscriber.Reason(f.reason), Cause: f.cause, Search: f.search, Queue: f.queue, Foreign: f.anyQueue}
 }
 
-// openExisting is openState for a store that must be there.
-func (in *invocation) openExisting(ctx context.Context, omit ...[]string) (*backEnds, *recipe.Engine, error) {
-	b, engine, err := in.openState(ctx, omit...)
-	if err != nil {
-		return nil, nil, err
+func (in *invocation) openDead(ctx context.Context, omit ...[]string) (deadlist.List, error) {
+	if err := in.deadFilter().Check(); err != nil {
+		return deadlist.List{}, usageError{err}
 	}
-	return b, engine, b.requireStore(ctx)
-}
-
-// What the commands that only read the store omit, and those that change runs.
-var (
-	forReading = slices.Concat(allWork, credentials, []string{"response", "scheduler"})
-	forRuns    = slices.Concat(actions, credentials, []string{"handlers", "response"})
-)
-
-func (in *invocation) openDead(ctx context.Context, omit ...[]string) (deadlist.List, deadlist.Filter, error) {
-	f := deadlist.Filter{Handler: in.flags.handler, Reason: subscriber.Reason(in.flags.reason), Cause: in.flags.cause}
 	b, engine, err := in.openExisting(ctx, omit...)
 	if err != nil {
-		return deadlist.List{}, f, err
+		return deadlist.List{}, err
 	}
-	return deadlist.List{Letters: b.letters(), Runs: engine}, f, nil
+	return deadlist.List{Letters: b.letters(), Runs: engine}, nil
 }
 
 func (in *invocation) deadList(ctx context.Context) error {
-	list, filter, err := in.openDead(ctx, forReading)
+	list, err := in.openDead(ctx, forReading)
 	if err != nil {
 		return err
 	}
-	return printList(in, list.All(ctx, filter), []string{"ID", "KIND", "TIME", "HANDLER", "REASON", "CAUSE"}, func(e deadlist.Entry) []string {
-		return []string{e.ID, e.Kind, stamp(e.Time), e.Handler, string(e.Reason), brief(e.Cause)}
+	entries := list.All
+	if in.flags.json {
+		entries = list.Whole
+	}
+	heading := []string{"ID", "KIND", "TIME", "QUEUE", "HANDLER", "REASON", "CAUSE"}
+	return printList(in, entries(ctx, in.deadFilter()), heading, func(e deadlist.Entry) []string {
+		return []string{e.ID, e.Kind, stamp(e.Time), e.Queue, e.Handler, string(e.Reason), brief(e.Cause)}
 	})
 }
 
 func (in *invocation) deadShow(ctx context.Context) error {
-	list, _, err := in.openDead(ctx, forReading)
+	list, err := in.openDead(ctx, forReading)
 	if err != nil {
 		return err
 	}
@@ -90,37 +71,29 @@ func (in *invocation) deadShow(ctx context.Context) error {
 }
 
 func (in *invocation) deadResend(ctx context.Context) error {
-	return in.resolve(ctx, deadlist.Resend, "resent", actions, []string{"handlers"})
+	return in.resolve(ctx, deadlist.Resend, actions, []string{"handlers", "schedules"})
 }
 
 func (in *invocation) deadPurge(ctx context.Context) error {
-	return in.resolve(ctx, deadlist.Purge, "purged", actions, credentials, []string{"handlers"})
+	return in.resolve(ctx, deadlist.Purge, actions, credentials, []string{"handlers", "schedules"})
 }
 
-func (in *invocation) resolve(ctx context.Context, action deadlist.Action, done string, omit ...[]string) error {
-	if filtered := in.flags.all || in.flags.handler+in.flags.reason+in.flags.cause != ""; filtered == (len(in.args) > 0) {
-		return usagef("give either IDs, or --all, --handler, --reason or --cause")
+func (in *invocation) resolve(ctx context.Context, action deadlist.Action, omit ...[]string) error {
+	f := in.flags
+	inBulk := f.all || strings.TrimSpace(f.handler+f.reason+f.cause+f.search+f.queue) != ""
+	if inBulk == (len(in.args) > 0) {
+		return usagef("give either IDs, or --all or a filter: --handler, --reason, --cause, --search, --queue")
 	}
-	list, filter, err := in.openDead(ctx, omit...)
+	list, err := in.openDead(ctx, omit...)
 	if err != nil {
 		return err
 	}
-	if len(in.args) > 0 {
-		return in.eachID(done, func(id string) error { return list.Do(ctx, action, id) })
+	if !inBulk {
+		return in.eachID(action.Past(), func(id string) error { return list.Do(ctx, action, id) })
 	}
-	n, err := list.DoAll(ctx, action, filter)
-	_, printErr := fmt.Fprintln(in.app.Stdout, done, n)
-	return errors.Join(err, printErr)
-}
-
-// eachID goes on after a failure, and says what became of each operand.
-func (in *invocation) eachID(done string, do func(id string) error) (errs error) {
-	for _, id := range in.args {
-		err := do(id)
-		if err == nil {
-			_, err = fmt.Fprintln(in.app.Stdout, done, id)
-		}
-		errs = errors.Join(errs, err)
+	result, err := list.DoAll(ctx, action, in.deadFilter())
+	if result.Foreign > 0 {
+		in.notef("left %d that belong to other queues or recipes than this config's; --any-queue takes them too", result.Foreign)
 	}
-	return errs
+	return errors.Join(err, in.say(action.Past(), result.Done))
 }

@@ -87,7 +87,7 @@ func (in *invocation) sendLines(ctx context.Context, client *subscriber.Client, 
 		}
 		var outage error
 		var unsent []int
-		for i, err := range client.SendAll(ctx, messages) {
+		for i, err := range client.SendAll(ctx, messages, in.sendOptions()...) {
 			switch {
 			case err == nil:
 				sent++

@@ -38,6 +38,7 @@ type loaded struct {
 var (
 	serving     = []string{"http", "webhooks", "dead_letter"}
 	allWork     = []string{"handlers", "recipes", "triggers", "schedules"}
+	backEndKeys = []string{"simplemq", "request", "response", "store", "scheduler"}
 	credentials = []string{"request.api_key", "response.api_key"}
 	actions     = keysBelow(
 		[]string{"handlers", "triggers", "recipes.steps", "recipes.steps.undo", "recipes.unrecoverable"},
@@ -84,7 +85,7 @@ func (in *invocation) read(ctx context.Context, more check, omit ...string) (*lo
 		faults = new(strict.Faults)
 	}
 	in.checkBackEnds(faults, c)
-	in.checkWork(faults, c)
+	in.checkWork(ctx, faults, c)
 	if !slices.Contains(omit, "request") {
 		checkQueueNames(faults, c)
 	}
@@ -127,6 +128,12 @@ func (in *invocation) receives(c *loaded) bool {
 	return in.app.Handlers != nil || len(c.Work().Takers()) > 0
 }
 
+func (in *invocation) engineOn(c *loaded, b *backEnds, more ...subscriber.Option) *recipe.Engine {
+	e := in.newEngine(c, b.store, in.options(c, slices.Concat(b.options, more)...)...)
+	e.Alarm = b.alarm
+	return e
+}
+
 func (in *invocation) newEngine(c *loaded, s store.Store, opts ...subscriber.Option) *recipe.Engine {
 	e := recipe.NewEngine(s, opts...)
 	for name, limit := range in.app.Queues {
@@ -141,6 +148,6 @@ func (in *invocation) newEngine(c *loaded, s store.Store, opts ...subscriber.Opt
 func (in *invocation) options(c *loaded, more ...subscriber.Option) []subscriber.Option {
 	return slices.Concat([]subscriber.Option{
 		subscriber.WithLogger(in.log), subscriber.WithSecrets(c.secrets...),
-		subscriber.WithShutdownTimeout(c.ShutdownTimeout), subscriber.WithPollingInterval(c.Request.PollingInterval),
+		subscriber.WithShutdownTimeout(c.ShutdownTimeout),
 	}, more, in.app.Options)
 }

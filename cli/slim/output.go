@@ -64,7 +64,13 @@ func (t table) field(name, value string) {
 
 func brief(s string) string { return text.Shorten(strings.Join(strings.Fields(s), " "), 100) }
 
-func stamp(t time.Time) string { return t.Local().Format(time.DateTime) }
+// stamp returns "" for no time.
+func stamp(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.Local().Format(time.DateTime)
+}
 
 // printList prints values as they come: a JSON list with one on each line, or a table.
 func printList[T any](in *invocation, values iter.Seq2[T, error], heading []string, cells func(T) []string) error {

@@ -17,8 +17,11 @@ func (in *invocation) send(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if in.flags.wait && in.flags.lines {
-		return usagef("--wait and --lines do not go together")
+	if in.flags.wait && (in.flags.lines || in.flags.delay > 0 || in.flags.id != "") {
+		return usagef("--wait does not go with --lines, --delay or --id")
+	}
+	if in.flags.lines && in.flags.id != "" {
+		return usagef("--id names one message, so it does not go with --lines")
 	}
 	omit := slices.Concat(allWork, serving, []string{"scheduler"})
 	if !in.flags.wait {
@@ -31,11 +34,15 @@ func (in *invocation) send(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("--queue: %w", err)
 	}
+	queue := in.config.Requests[target]
+	if !queue.InStore() && len(in.sendOptions()) > 0 {
+		return fmt.Errorf("a %s queue cannot take --delay or --id; a queue in the store can, of type sqlite or postgres", queue.Kind())
+	}
 	b, err := in.open()
 	if err != nil {
 		return err
 	}
-	if in.config.Requests[target].InStore() || in.config.Response.InStore() {
+	if queue.InStore() || in.config.Response.InStore() {
 		if err := in.createStore(ctx, b); err != nil {
 			return err
 		}
@@ -57,7 +64,11 @@ func (in *invocation) send(ctx context.Context) error {
 	defer cancel()
 	m := subscriber.Message{Headers: headers, Body: body}
 	if !in.flags.wait {
-		return client.Send(ctx, m)
+		if err := client.Send(ctx, m, in.sendOptions()...); err != nil {
+			return err
+		}
+		in.notef("sent to %s", queue.Name())
+		return nil
 	}
 	response, err := client.Call(ctx, m)
 	if exit, ok := errors.AsType[*subscriber.ExitError](err); ok {
@@ -66,6 +77,16 @@ func (in *invocation) send(ctx context.Context) error {
 		return err
 	}
 	return in.printBody(response.Body)
+}
+
+func (in *invocation) sendOptions() (opts []subscriber.SendOption) {
+	if in.flags.delay > 0 {
+		opts = append(opts, subscriber.Delay(in.flags.delay))
+	}
+	if in.flags.id != "" {
+		opts = append(opts, subscriber.DedupID(in.flags.id))
+	}
+	return opts
 }
 
 func (in *invocation) checkSend(f *strict.Faults, c *loaded) {

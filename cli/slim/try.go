@@ -3,61 +3,54 @@ package slim
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"path"
 	"slices"
+	"strings"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/config"
+	"github.com/subscriber/subscriber/internal/expr"
 	"github.com/subscriber/subscriber/internal/storequeue"
+	"github.com/subscriber/subscriber/queue"
 	"github.com/subscriber/subscriber/recipe"
 	"github.com/subscriber/subscriber/store"
 )
 
-func (in *invocation) try(ctx context.Context) error {
-	headers, err := in.parseHeaders()
-	if err != nil {
-		return err
-	}
-	if err := in.load(ctx, nil, "simplemq", "request", "response", "dead_letter", "store", "http", "webhooks", "scheduler"); err != nil {
-		return err
-	}
-	body, err := in.readBody(ctx, 0)
-	if err != nil {
-		return err
-	}
-	memory := new(store.Memory)
-	in.app.Options = append(slices.Clip(in.app.Options), subscriber.WithStore(memory), subscriber.WithResponseQueue(storequeue.InMemory(memory, "responses")))
-	engine := in.newEngine(in.config, memory, in.options(in.config)...)
-	defer context.AfterFunc(in.aborting, engine.Abort)()
-	m := subscriber.Message{Headers: headers, Body: body}
-	if in.flags.recipe != "" {
-		return in.tryRecipe(ctx, engine, in.flags.recipe, m)
-	}
+// A trial is one message on its way through the try command.
+type trial struct {
+	in      *invocation
+	message subscriber.Message
+	signals []recipe.TryOption
+	memory  *store.Memory
+	options []subscriber.Option
+	engine  *recipe.Engine
+}
 
-	// Only the handler that takes the message needs its command to exist.
-	var chosen *subscriber.HandlerConfig
-	for _, t := range in.config.Work().Takers() {
-		if !(subscriber.HandlerConfig{Route: t.Route}).Matcher().Matches(m) {
-			continue
-		}
-		if t.Handler != nil {
-			chosen = (*subscriber.HandlerConfig)(t.Handler)
-		} else {
-			in.flags.recipe = t.Name
-		}
-		break
+func (in *invocation) try(ctx context.Context) error {
+	t, err := in.newTrial(ctx)
+	if err != nil {
+		return err
 	}
-	result, err := in.tryHandlers(ctx, memory, engine, chosen, m)
+	defer context.AfterFunc(in.aborting, t.engine.Abort)()
+	if in.flags.recipe != "" {
+		return t.runRecipe(ctx, in.flags.recipe, t.message.Body)
+	}
+	taker := t.match()
+	result, err := t.handle(ctx, taker.Handler)
 	switch {
-	case errors.Is(err, errUnmatched) && in.flags.recipe != "":
-		return in.tryRecipe(ctx, engine, in.flags.recipe, m)
+	case errors.Is(err, errUnmatched):
+		return t.passOn(ctx, taker)
 	case errors.Is(err, subscriber.ErrNoResponse):
-		for run, err := range engine.List(ctx, recipe.Filter{}) { // which a Go program's Subscribe has started
+		for run, err := range t.engine.List(ctx, recipe.Filter{}) { // which a Go program's Subscribe has started
 			if err != nil {
 				return err
 			}
-			return in.tryRecipe(ctx, engine, run.Recipe, m)
+			return t.runRecipe(ctx, run.Recipe, t.message.Body)
 		}
 		in.notef("The handler gave no response.")
 		return nil
@@ -67,36 +60,81 @@ func (in *invocation) try(ctx context.Context) error {
 	return in.printBody(result.Body)
 }
 
-var errUnmatched = errors.New("no handler matches the message; give its headers with -H name=value")
+func (in *invocation) newTrial(ctx context.Context) (t *trial, err error) {
+	t = &trial{in: in, memory: new(store.Memory)}
+	t.message.Headers, err = in.parseHeaders()
+	if err != nil {
+		return nil, err
+	}
+	for _, signal := range in.flags.signals {
+		name, value, _ := strings.Cut(signal, "=")
+		if name == "" || value != "" && !json.Valid([]byte(value)) {
+			return nil, usagef(`--signal %q is not name=JSON, such as paid='{"amount": 42}' or note='"text"'`, signal)
+		}
+		t.signals = append(t.signals, recipe.SignalAfter(0, name, []byte(value)))
+	}
+	if err := in.load(ctx, nil, slices.Concat(serving, backEndKeys, []string{"schedules"})...); err != nil {
+		return nil, err
+	}
+	t.message.Body, err = in.readBody(ctx, 0)
+	if err != nil {
+		return nil, err
+	}
+	t.options = append(in.options(in.config), subscriber.WithStore(t.memory), subscriber.WithResponseQueue(t.newQueue("responses")))
+	t.engine = in.newEngine(in.config, t.memory, t.options...)
+	return t, nil
+}
 
-// tryHandlers returns the outcome of the first attempt, whether or not the handler responds.
-func (in *invocation) tryHandlers(ctx context.Context, memory *store.Memory, engine *recipe.Engine, chosen *subscriber.HandlerConfig, m subscriber.Message) (result subscriber.Message, failure error) {
+func (t *trial) newQueue(name string) queue.Queue { return storequeue.InMemory(t.memory, name) }
+
+// match returns the first of the config's handlers and recipes that takes the
+// message, or the zero value. Without --queue the message is from any queue.
+func (t *trial) match() config.Taker {
+	from := t.in.flags.queue
+	for _, taker := range t.in.config.Work().Takers() {
+		otherQueue := from != "" && taker.Route.From != "" && path.Base(from) != path.Base(taker.Route.From)
+		if !otherQueue && (subscriber.HandlerConfig{Route: taker.Route}).Matcher().Matches(t.message) {
+			return taker
+		}
+	}
+	return config.Taker{}
+}
+
+func (t *trial) subject() expr.Subject { return expr.Message(t.message.Headers, t.message.Body) }
+
+var errUnmatched = errors.New("no handler matches the message")
+
+// handle returns the outcome of the first attempt by a Go handler, or else by
+// the chosen one, whether or not it responds. No other's command needs to exist.
+func (t *trial) handle(ctx context.Context, chosen *config.Handler) (result subscriber.Message, failure error) {
+	in := t.in
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	failure = errors.New("the handler did not return")
 	capture := func(next subscriber.Handler) subscriber.Handler {
 		return subscriber.HandlerFunc(func(ctx context.Context, req *subscriber.Request) (subscriber.Message, error) {
 			defer stop()
-			req.NoReply, req.Log = false, in.maskedLog()
+			req.NoReply = false
+			req.Log = in.maskedLog()
 			result, failure = next.Handle(ctx, req)
 			return subscriber.Message{}, subscriber.ErrNoResponse
 		})
 	}
-	requests := storequeue.InMemory(memory, "try")
+	requests := t.newQueue(cmp.Or(in.flags.queue, "try"))
 	defer requests.Close()
 	quiet := slog.New(slog.NewTextHandler(in.app.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
-	s := subscriber.New(requests, append([]subscriber.Option{subscriber.WithMiddleware(capture)}, in.options(in.config, subscriber.WithLogger(quiet))...)...)
+	s := subscriber.New(requests, slices.Concat([]subscriber.Option{subscriber.WithMiddleware(capture)}, t.options, []subscriber.Option{subscriber.WithLogger(quiet)})...)
 	if in.app.Handlers != nil {
-		in.app.Handlers(s, engine)
+		in.app.Handlers(s, t.engine)
 	}
 	if chosen != nil {
-		chosen.Register(s)
+		t.register(s, subscriber.HandlerConfig(*chosen))
 	}
 	s.HandleFunc("unmatched", nil, func(context.Context, *subscriber.Request) (subscriber.Message, error) {
 		return subscriber.Message{}, errUnmatched
 	})
 	defer context.AfterFunc(in.aborting, s.Abort)()
-	if err := requests.Send(ctx, m); err != nil {
+	if err := requests.Send(ctx, t.message); err != nil {
 		return result, err
 	}
 	if err := s.Run(ctx); err != nil {
@@ -108,7 +146,106 @@ func (in *invocation) tryHandlers(ctx context.Context, memory *store.Memory, eng
 	return result, failure
 }
 
-func (in *invocation) tryRecipe(ctx context.Context, engine *recipe.Engine, name string, m subscriber.Message) error {
-	status, err := engine.Try(ctx, name, m.Body, recipe.WithCorrelationID(cmp.Or(m.Header("correlation-id"), m.Header("x-correlation-id"))))
-	return in.printEnd(status, err)
+// register adds a handler that has been matched already. Its key and signal are only shown.
+func (t *trial) register(s *subscriber.Subscriber, h subscriber.HandlerConfig) {
+	handler := h.Handler()
+	if h.Signal != nil {
+		handler = t.showSignal(*h.Signal)
+	}
+	if h.Key != nil {
+		if key, err := h.Key.Text(t.subject()); err != nil {
+			handler = failWith(fmt.Errorf("the message is rejected, since it has no key: %w", err))
+		} else if key != "" {
+			t.in.notef("Its key is %q.", key)
+		}
+	}
+	h.From, h.Backlog, h.Key = "", "", nil
+	s.Handle(h.Name, nil, handler, h.Options()...)
+}
+
+func failWith(err error) subscriber.HandlerFunc {
+	return func(context.Context, *subscriber.Request) (subscriber.Message, error) {
+		return subscriber.Message{}, err
+	}
+}
+
+func (t *trial) showSignal(signal config.Signal) subscriber.HandlerFunc {
+	return func(context.Context, *subscriber.Request) (none subscriber.Message, _ error) {
+		run, err := signal.Run.Text(t.subject())
+		if err != nil {
+			return none, fmt.Errorf("the message is rejected: %w", err)
+		}
+		if run == "" {
+			return none, fmt.Errorf("the message is rejected: %q names no run", signal.Run)
+		}
+		return subscriber.Message{Body: fmt.Appendf(nil, "would send the signal %s to run %s\n", signal.Name, run)}, nil
+	}
+}
+
+// passOn gives a message that no handler took to the recipe that matches, or explains that none does.
+func (t *trial) passOn(ctx context.Context, taker config.Taker) error {
+	switch r := taker.Recipe; {
+	case r == nil:
+		return fmt.Errorf("%w; %s", errUnmatched, t.whyUnmatched())
+	case r.Input == nil:
+		return t.runRecipe(ctx, r.Name, t.message.Body)
+	}
+	input, err := taker.Recipe.Input.JSON(t.subject())
+	if err != nil {
+		return fmt.Errorf("the message is rejected: %w", err)
+	}
+	return t.runRecipe(ctx, taker.Name, input)
+}
+
+// whyUnmatched names the nearest miss.
+func (t *trial) whyUnmatched() string {
+	takers := t.in.config.Work().Takers()
+	for _, taker := range takers {
+		if note := t.caseMismatch(taker); note != "" {
+			return note
+		}
+	}
+	for _, taker := range takers {
+		when := taker.Route.When
+		taker.Route.When = nil
+		if !(subscriber.HandlerConfig{Route: taker.Route}).Matcher().Matches(t.message) {
+			continue
+		}
+		if when == nil {
+			return fmt.Sprintf("%q would, but it takes only messages from queue %q", taker.Name, taker.Route.From)
+		}
+		if _, err := when.Holds(t.subject()); err != nil {
+			return fmt.Sprintf("its headers suit %q, but %v", taker.Name, err)
+		}
+		return fmt.Sprintf("its headers suit %q, but when: %q does not hold", taker.Name, when)
+	}
+	if len(t.message.Headers) == 0 {
+		return "give its headers with -H name=value"
+	}
+	if warnings := t.in.config.Work().Warnings(); warnings != nil {
+		return strings.Join(warnings, "\n")
+	}
+	return "compare its headers with each handler's match"
+}
+
+func (t *trial) caseMismatch(taker config.Taker) string {
+	for _, wantName := range slices.Sorted(maps.Keys(taker.Route.Match)) {
+		wantValue := taker.Route.Match[wantName]
+		for _, name := range slices.Sorted(maps.Keys(t.message.Headers)) {
+			value := t.message.Headers[name]
+			if name != wantName && strings.EqualFold(name, wantName) {
+				return fmt.Sprintf("letter case matters: %q matches on the header %q, and the message has %q", taker.Name, wantName, name)
+			}
+			if name == wantName && value != wantValue && strings.EqualFold(value, wantValue) {
+				return fmt.Sprintf("letter case matters: %q matches on %s=%s, and the message has %[2]s=%[4]s", taker.Name, name, wantValue, value)
+			}
+		}
+	}
+	return ""
+}
+
+func (t *trial) runRecipe(ctx context.Context, name string, input []byte) error {
+	correlation := recipe.WithCorrelationID(cmp.Or(t.message.Header("correlation-id"), t.message.Header("x-correlation-id")))
+	status, err := t.engine.Try(ctx, name, input, append(t.signals, correlation)...)
+	return t.in.printEnd(status, err)
 }

@@ -2,6 +2,8 @@
 package withpostgres
 
 import (
+	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/cli/internal/backend"
 	"github.com/subscriber/subscriber/cli/slim"
 	"github.com/subscriber/subscriber/internal/config"
 	"github.com/subscriber/subscriber/postgres"
@@ -12,7 +14,12 @@ import (
 func BackEnd() slim.BackEnd {
 	return slim.BackEnd{
 		Stores: map[string]func(config.Store) store.Store{"postgres": openStore},
+		Queues: map[string]backend.QueueType{"postgres": {Open: openQueue}},
 	}
 }
 
 func openStore(c config.Store) store.Store { return postgres.New(c.URL) }
+
+func openQueue(q backend.Queue) (subscriber.Queue, error) {
+	return q.Store.(*postgres.Store).Queue(q.Config.Queue), nil
+}

@@ -4,6 +4,7 @@ package withrabbitmq
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -49,6 +50,10 @@ func check(f *strict.Faults, q backend.Queue) {
 	} else {
 		checkBinding(f, c)
 	}
+	if f.Err() == nil { // else it may only repeat a fault
+		unconnected := rabbitmq.New(c.URL, c.Queue, options(q)...)
+		f.Check(string(c.At), errors.Join(unconnected.Validate(), unconnected.Close()))
+	}
 }
 
 func checkResponses(f *strict.Faults, c config.Queue) {
@@ -82,8 +87,19 @@ func place(q backend.Queue) string {
 }
 
 func options(q backend.Queue) (opts []rabbitmq.Option) {
+	c := q.Config
 	if q.Role == backend.Response {
 		opts = append(opts, rabbitmq.Responses())
+		if key := strings.Join(c.RoutingKey, ""); c.Exchange != "" || key != "" {
+			opts = append(opts, rabbitmq.WithRoute(c.Exchange, key))
+		}
+		return opts
+	}
+	if c.Exchange != "" {
+		opts = append(opts, rabbitmq.WithBinding(rabbitmq.Binding{Exchange: c.Exchange, Type: c.ExchangeType, RoutingKeys: c.RoutingKey, Passive: c.ExchangePassive}))
+	}
+	if c.Prefetch > 0 {
+		opts = append(opts, rabbitmq.WithPrefetch(c.Prefetch))
 	}
 	return opts
 }

@@ -13,8 +13,9 @@ import (
 // BackEnd returns the value to pass to [slim.App.Main].
 func BackEnd() slim.BackEnd {
 	return slim.BackEnd{
-		Stores: map[string]func(config.Store) store.Store{"sqlite": openStore},
-		Queues: map[string]backend.QueueType{"sqlite": {Open: openQueue}},
+		Stores:     map[string]func(config.Store) store.Store{"sqlite": openStore},
+		Queues:     map[string]backend.QueueType{"sqlite": {Open: openQueue}},
+		Unfinished: sqlite.Unfinished,
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/subscriber/subscriber/internal/expr"
 	"github.com/subscriber/subscriber/internal/strict"
@@ -31,6 +32,9 @@ func (w Work) Check(f *strict.Faults) {
 	recipes := Names{}
 	for _, r := range w.Recipes {
 		recipes.Add(f, r.At, r.Name)
+		if strings.HasPrefix(r.Name, TriggerPrefix) {
+			f.Add(r.At.Key("name"), "cannot begin with %q, which marks a trigger", TriggerPrefix)
+		}
 		c.recipe(r)
 	}
 	triggers := Names{}
@@ -49,12 +53,17 @@ func (w Work) Check(f *strict.Faults) {
 	}
 }
 
-// Names checks that the items of a list have names, and different ones.
+// Names checks that the items of a list have names that fit in an ID or a URL, and different ones.
 type Names map[string]bool
+
+const maxName = 100
 
 // Add notes the name of the item at a path.
 func (seen Names) Add(f *strict.Faults, at strict.Path, name string) {
 	f.Require(at.Key("name"), name != "")
+	if len(name) > maxName || strings.Contains(name, "/") || strings.ContainsFunc(name, unicode.IsControl) {
+		f.Add(at.Key("name"), `must be at most %d bytes, without "/" or control characters`, maxName)
+	}
 	if seen[name] {
 		f.Add(at.Key("name"), "%q is a duplicate", name)
 	}

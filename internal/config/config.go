@@ -118,6 +118,9 @@ type Recipe struct {
 	Unrecoverable *Task    `json:"unrecoverable"`
 }
 
+// TriggerPrefix and a trigger's name make the name of its recipe.
+const TriggerPrefix = "trigger."
+
 // MaxPriority is the highest priority of a run.
 const MaxPriority = 9
 

@@ -1,0 +1,100 @@
+package slim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/subscriber/subscriber/internal/wake"
+	"github.com/subscriber/subscriber/recipe"
+	"github.com/subscriber/subscriber/store"
+)
+
+func (in *invocation) start(ctx context.Context) error {
+	b, engine, err := in.openState(ctx, forRuns)
+	if err != nil {
+		return err
+	}
+	input, err := in.readBody(ctx, 1)
+	if err != nil {
+		return err
+	}
+	opts := []recipe.StartOption{recipe.WithID(in.flags.id), recipe.WithCorrelationID(in.flags.correlationID), recipe.After(in.flags.delay)}
+	if b.lacksFile() { // a start that is refused must leave no empty store behind
+		if _, err := in.newEngine(in.config, new(store.Memory)).Start(ctx, in.args[0], input, opts...); err != nil {
+			return err
+		}
+	}
+	if err := in.createStore(ctx, b); err != nil {
+		return err
+	}
+	id, err := engine.Start(ctx, in.args[0], input, opts...)
+	if err != nil {
+		return err
+	}
+	if !in.flags.wait {
+		return in.say(id)
+	}
+	in.notef("started run %s", id)
+	if in.flags.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, in.flags.timeout)
+		defer cancel()
+	}
+	stop := in.showRun(ctx, engine, id)
+	status, err := engine.Wait(ctx, id)
+	stop()
+	if status.ID == "" && ctx.Err() != nil {
+		return fmt.Errorf("stopped waiting, but run %s goes on: %w", id, err)
+	}
+	return in.printEnd(status, err)
+}
+
+// printEnd prints the final message of a run that is done or has failed.
+func (in *invocation) printEnd(status recipe.Status, err error) error {
+	if err != nil && !errors.Is(err, recipe.ErrFailed) {
+		return err
+	}
+	return errors.Join(err, in.printBody(append(status.Message, '\n')))
+}
+
+// showRun shows a run's progress on a terminal until its result is called.
+func (in *invocation) showRun(ctx context.Context, engine *recipe.Engine, id string) (stop func()) {
+	p := in.newProgress()
+	done := make(chan struct{})
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer close(done)
+		defer p.clear()
+		for p.w != nil && wake.Sleep(ctx, 250*time.Millisecond) {
+			if s, err := engine.Inspect(ctx, id); err == nil {
+				p.show("%s", describe(s))
+			}
+		}
+	}()
+	return func() {
+		cancel()
+		<-done
+	}
+}
+
+func (in *invocation) signal(ctx context.Context) error {
+	_, engine, err := in.openExisting(ctx, forRuns)
+	if err != nil {
+		return err
+	}
+	value, err := in.readBody(ctx, 2)
+	if err != nil {
+		return err
+	}
+	run, name := in.args[0], in.args[1]
+	first, err := engine.Signal(ctx, run, name, value)
+	if err != nil {
+		return err
+	}
+	if !first {
+		in.notef("The run had this signal already, and keeps its first value.")
+	}
+	return in.say("signalled", name, "to", run)
+}
