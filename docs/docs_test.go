@@ -47,6 +47,8 @@ func TestConfigsAreValid(t *testing.T) {
 	for _, name := range []string{"KEY", "REQUEST_API_KEY", "RESPONSE_API_KEY", "TOKEN"} {
 		t.Setenv(name, "value")
 	}
+	t.Setenv("STRIPE_SECRET", "whsec_dGVzdA==")
+	t.Setenv("AMQP_URL", "amqp://127.0.0.1/")
 	t.Setenv("DATABASE_URL", "postgres://127.0.0.1/jobs")
 	t.Setenv("RABBITMQ_URL", "amqps://127.0.0.1/")
 	path := filepath.Join(t.TempDir(), "config.jsonnet")
@@ -112,9 +114,14 @@ func TestCommandsWorkAsWritten(t *testing.T) {
 	blocks(t, "console", func(_, code string) {
 		for _, exchange := range strings.Split("\n"+code, "\n$ ")[1:] {
 			line, want, _ := strings.Cut(exchange, "\n")
+			if strings.Contains(line, "payment-webhook/demo.sh") && !installed(t, "curl", "openssl") {
+				continue
+			}
 			daemon := regexp.MustCompile(`^simplemq-subscriber (serve|run) `).MatchString(line)
 			cmd := exec.Command("sh", "-c", map[bool]string{true: "exec "}[daemon]+adapt.Replace(line))
-			cmd.Dir, cmd.Env, cmd.Stderr = dir, []string{"HOME=" + dir, "PATH=" + dir + ":" + os.Getenv("PATH")}, t.Output()
+			cmd.Dir = dir
+			cmd.Env = []string{"HOME=" + dir, "PATH=" + dir + ":" + os.Getenv("PATH"), fmt.Sprint("PORT=", testenv.FreePort(t))}
+			cmd.Stderr = t.Output()
 			if daemon {
 				expect.NoError(t, cmd.Start())
 				t.Cleanup(func() { expect.NoError(t, errors.Join(cmd.Process.Signal(os.Interrupt), cmd.Wait())) })
@@ -127,6 +134,18 @@ func TestCommandsWorkAsWritten(t *testing.T) {
 			}
 		}
 	})
+}
+
+// installed reports whether the programs are there. In CI they must be.
+func installed(t *testing.T, programs ...string) bool {
+	for _, program := range programs {
+		if _, err := exec.LookPath(program); err != nil {
+			t.Logf("a command is left out: %v", err)
+			expect.Equal(t, "CI without "+program, os.Getenv("CI") == "true", false)
+			return false
+		}
+	}
+	return true
 }
 
 func TestLinksLeadSomewhere(t *testing.T) {

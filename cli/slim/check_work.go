@@ -23,10 +23,7 @@ func (in *invocation) checkWork(ctx context.Context, f *strict.Faults, c *loaded
 			checkSplit(f, a)
 			continue
 		}
-		f.Check(a.At.Key("url"), (&subscriber.HTTP{URL: a.URL}).Check(ctx))
-		if !f.Has(a.At.Key("url")) {
-			f.Check(a.At.Key("headers"), (&subscriber.HTTP{URL: a.URL, Headers: a.Headers}).Check(ctx))
-		}
+		addBelow(f, a.At, (&subscriber.HTTP{URL: a.URL, Headers: a.Headers}).Check(ctx))
 	}
 	for _, r := range c.Recipes {
 		if r.Schema != nil {
@@ -44,7 +41,7 @@ func (in *invocation) checkWork(ctx context.Context, f *strict.Faults, c *loaded
 	hooks := config.Names{}
 	for _, w := range c.Webhooks {
 		hooks.Add(f, w.At, w.Name)
-		checkWebhook(f, w)
+		addBelow(f, w.At, webhookConfig(w).Check())
 	}
 }
 
@@ -53,9 +50,15 @@ func (in *invocation) recipeNames(c *loaded) []string {
 	return in.newEngine(c, new(store.Memory)).Recipes()
 }
 
-func checkWebhook(f *strict.Faults, w config.Webhook) {
-	f.Require(w.At.Key("secret"), w.Secret != "")
-	f.Check(string(w.At), webhookConfig(w).Check())
+// addBelow adds the lines of an error that each begin with a key, as "url: …" does.
+func addBelow(f *strict.Faults, at strict.Path, err error) {
+	if err == nil {
+		return
+	}
+	for line := range strings.SplitSeq(err.Error(), "\n") {
+		key, fault, _ := strings.Cut(line, ": ")
+		f.Add(at.Key(key), "%s", fault)
+	}
 }
 
 // checkSplit refuses a command line that is written as one word. The program
