@@ -11,13 +11,17 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+	"golang.org/x/sys/unix"
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/cli"
+	"github.com/subscriber/subscriber/cli/slim"
+	"github.com/subscriber/subscriber/cli/withsqlite"
 	"github.com/subscriber/subscriber/internal/testenv"
 	"github.com/subscriber/subscriber/recipe"
 )
@@ -30,6 +34,12 @@ var embedding = cli.App{
 		return nil
 	}))},
 	Handlers: func(s *subscriber.Subscriber, e *recipe.Engine) {
+		s.HandleFunc("stubborn", subscriber.Match{"job": "stubborn"}, func(context.Context, *subscriber.Request) (subscriber.Message, error) {
+			if err := os.WriteFile("stuck", []byte("yes"), 0o600); err != nil {
+				return subscriber.Message{}, err
+			}
+			select {}
+		})
 		s.Handle("square", subscriber.Match{"job": "square"}, subscriber.JSON(func(_ context.Context, _ *subscriber.Request, n int) (int, error) {
 			return n * n, nil
 		}), subscriber.Respond())
@@ -38,7 +48,10 @@ var embedding = cli.App{
 }
 
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"simplemq-subscriber": cli.App{}.Main, "embedding": embedding.Main})
+	testscript.Main(m, map[string]func(){
+		"simplemq-subscriber": cli.App{}.Main, "embedding": embedding.Main,
+		"only-sqlite": func() { slim.App{}.Main(withsqlite.BackEnd()) },
+	})
 }
 
 func TestScripts(t *testing.T) {
@@ -47,9 +60,10 @@ func TestScripts(t *testing.T) {
 		e.Setenv("HOME", e.WorkDir)
 		e.Setenv("SIMPLEMQ_SUBSCRIBER_CONFIG", "config.jsonnet")
 		e.Setenv("ADDRESS", fmt.Sprint("127.0.0.1:", testenv.FreePort(t)))
+		e.Setenv("QUEUES", fmt.Sprint("127.0.0.1:", testenv.FreePort(t)))
 		return nil
 	}
-	params.Cmds = map[string]func(*testscript.TestScript, bool, []string){"await": await, "http": request, "capture": capture, "exits": exits, "gone": gone}
+	params.Cmds = map[string]func(*testscript.TestScript, bool, []string){"await": await, "http": request, "capture": capture, "exits": exits, "gone": gone, "signal": sendSignal}
 	testscript.Run(t, params)
 }
 
@@ -106,9 +120,19 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 
 // gone FILE waits until the process whose ID is in the file has ended.
 func gone(ts *testscript.TestScript, _ bool, args []string) {
-	pid, err := strconv.Atoi(strings.TrimSpace(ts.ReadFile(args[0])))
-	ts.Check(err)
+	pid := readPID(ts, args[0])
 	retry(ts, "the process to end", func() bool { return !testenv.Alive(pid) })
+}
+
+// signal NAME FILE signals the process whose ID is in the file.
+func sendSignal(ts *testscript.TestScript, _ bool, args []string) {
+	ts.Check(syscall.Kill(readPID(ts, args[1]), unix.SignalNum("SIG"+args[0])))
+}
+
+func readPID(ts *testscript.TestScript, file string) int {
+	pid, err := strconv.Atoi(strings.TrimSpace(ts.ReadFile(file)))
+	ts.Check(err)
+	return pid
 }
 
 func writeFile(t *testing.T, path, content string) string {

@@ -15,6 +15,9 @@ import (
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/cli"
+	"github.com/subscriber/subscriber/cli/slim"
+	"github.com/subscriber/subscriber/cli/withotlp"
+	"github.com/subscriber/subscriber/cli/withpostgres"
 	"github.com/subscriber/subscriber/gcp"
 	"github.com/subscriber/subscriber/gcp/cloudtasks"
 	"github.com/subscriber/subscriber/gcp/firestore"
@@ -71,6 +74,10 @@ func _(processOrder *recipe.Recipe) {
 			e.Subscribe(s, "process-order", subscriber.Match{"job": "order"}, subscriber.Respond())
 		},
 	}.Main()
+}
+
+func _(processOrder *recipe.Recipe) {
+	slim.App{Recipes: []*recipe.Recipe{processOrder}}.Main(withpostgres.BackEnd(), withotlp.BackEnd())
 }
 
 func _(ctx context.Context, getOrder, createInvoice step, reserveItem *recipe.Recipe, itemsOf func(context.Context, *recipe.Run[order]) ([]order, error)) error {
