@@ -137,9 +137,7 @@ func (w *writer) endMigration() error {
 			return err
 		}
 	}
-	if c.checkpoint(sqlite3.CHECKPOINT_TRUNCATE) == nil {
-		w.upkeep.noteLog(0)
-	}
+	w.emptyLog()
 	c.script(`DROP TABLE IF EXISTS unmigrated`)
 	return c.finish()
 }

@@ -28,9 +28,13 @@ const (
 
 var errFull = errors.New("the disk is full")
 
+// isFull also counts a failed write, since SQLite does not always pass on the cause.
 func isFull(err error) bool {
-	is := func(target error) bool { return errors.Is(err, target) }
-	return err != nil && (is(errFull) || is(sqlite3.FULL) || slices.ContainsFunc(fullDiskErrors, is))
+	if err == nil {
+		return false
+	}
+	signs := append([]error{errFull, sqlite3.FULL, sqlite3.IOERR_WRITE, sqlite3.IOERR_SHMSIZE}, fullDiskErrors...)
+	return slices.ContainsFunc(signs, func(sign error) bool { return errors.Is(err, sign) })
 }
 
 // A reserve is one process's view of the side file.
@@ -94,8 +98,10 @@ func (w *writer) keepReserve(spare int64) {
 	}
 	err := r.resize(wanted, maxReserve, spare)
 	switch {
+	case isFull(err) && r.spent:
+		r.release()
 	case isFull(err):
-		w.spendReserve()
+		w.conn.fail(err) // emptying the log, outside this transaction, may be enough
 	case err != nil:
 		r.size = maxReserve // a store that cannot have a reserve works without
 		r.spent = false
@@ -104,21 +110,17 @@ func (w *writer) keepReserve(spare int64) {
 	}
 }
 
-func (w *writer) spendReserve() {
+// useReserve makes room after a transaction has found none.
+func (w *writer) useReserve() {
 	r := &w.reserve
 	r.release()
-	r.checked = time.Now()
+	r.checked = time.Time{}
 	if !r.spent {
 		r.spent = true
 		r.ceiling = w.conn.pagesInUse() + workerPages
 	}
-}
-
-// useReserve makes room after a transaction has found none.
-func (w *writer) useReserve() {
-	w.spendReserve()
-	_ = w.conn.finish()                                // the next transaction reports what is wrong
-	_ = w.conn.checkpoint(sqlite3.CHECKPOINT_TRUNCATE) // likewise
+	_ = w.conn.finish() // the next transaction reports what is wrong
+	w.emptyLog()
 }
 
 // mayCreate reports whether there is room for new records. It needs the write lock.

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/ncruces/go-sqlite3"
+
 	"github.com/subscriber/subscriber/internal/groupcommit"
 	"github.com/subscriber/subscriber/internal/storequeue"
 	"github.com/subscriber/subscriber/internal/wake"
@@ -77,7 +79,10 @@ func (s *Store) use(ctx context.Context, do func(*file) error) error {
 }
 
 func (s *Store) describe(err error) error {
-	if isFull(err) && !errors.Is(err, errFull) {
+	switch {
+	case errors.Is(err, sqlite3.IOERR):
+		err = fmt.Errorf("%w; the disk may be full", err)
+	case isFull(err) && !errors.Is(err, errFull):
 		err = fmt.Errorf("%w (%w)", errFull, err)
 	}
 	return fmt.Errorf("sqlite %s: %w", s.path, err)

@@ -127,11 +127,19 @@ func (w *writer) shrinkSome() bool {
 	} else if c.pagesInUse() <= maxRewrite {
 		c.rewrite()
 	}
-	if c.checkpoint(sqlite3.CHECKPOINT_TRUNCATE) == nil {
-		w.upkeep.noteLog(0)
+	if w.emptyLog() {
 		_ = w.reserve.resize(0, minReserve, 0) // or it stays larger than it needs to be
 	}
 	return false
+}
+
+// emptyLog gives the log's room back, unless another connection is using it.
+func (w *writer) emptyLog() bool {
+	emptied := w.conn.checkpoint(sqlite3.CHECKPOINT_TRUNCATE) == nil
+	if emptied {
+		w.upkeep.noteLog(0)
+	}
+	return emptied
 }
 
 func (c *conn) canShrink() bool { return c.sql(`PRAGMA auto_vacuum`).number() != 0 }

@@ -34,7 +34,7 @@ func (s *Store) commit(ctx context.Context, batch []store.Write) ([]error, error
 			}
 		}})
 	})
-	if errors.Is(err, errFull) && len(batch) > 1 {
+	if isFull(err) && len(batch) > 1 {
 		return s.commitInHalves(ctx, batch)
 	}
 	if err != nil {

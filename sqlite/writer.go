@@ -84,6 +84,9 @@ func (f *file) lead(ctx context.Context, w *writer, first *job) error {
 		w.useReserve()
 		err = try(true)
 	}
+	if isFull(err) {
+		w.useReserve() // the failed transaction has left the log as large as it could get
+	}
 	f.startUpkeep(w)
 	f.writer <- w
 	for _, j := range jobs[1:] {
