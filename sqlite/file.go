@@ -40,8 +40,7 @@ func openFile(ctx context.Context, path string, isMigrating *atomic.Bool) (*file
 		return nil, refuseIfLasting(err)
 	}
 	c, found, err := connect(ctx, path)
-	if isFull(err) { // the side files need room
-		(&reserve{path: path}).release()
+	if isFull(err) && releaseReserve(path, reserveStep) { // the side files need room
 		c, found, err = connect(ctx, path)
 	}
 	if err != nil {

@@ -52,31 +52,38 @@ func messages(queue string, n, size int) []store.Write {
 }
 
 // fillDisk takes what room there is, as another program would.
-func fillDisk(t *testing.T, dir string) string {
-	path := filepath.Join(dir, uuid.NewString())
-	expect.Is(t, os.WriteFile(path, make([]byte, 32<<20), 0o600), syscall.ENOSPC)
-	return path
+func fillDisk(t *testing.T, dir string) {
+	expect.Is(t, os.WriteFile(filepath.Join(dir, uuid.NewString()), make([]byte, 32<<20), 0o600), syscall.ENOSPC)
+}
+
+// sendUntilRefused is one process, and returns how many messages it has stored.
+func sendUntilRefused(t *testing.T, path string) (acked int) {
+	s := sqlite.New(path)
+	defer s.Close()
+	for refused := false; !refused; {
+		for _, err := range s.Write(t.Context(), messages("q", 100, 1000)...) {
+			if err == nil {
+				acked++
+			} else {
+				expect.Fails(t, err, path, "the disk is full")
+				refused = true
+			}
+		}
+	}
+	return acked
 }
 
 func TestABacklogThatFillsTheDiskCanBeDrained(t *testing.T) {
 	onSmallDisk(t, func(dir string) {
 		path := filepath.Join(dir, "state.db")
-		producer, worker := open(t, path), open(t, path)
-		var acked int
-		var refusal error
-		for refusal == nil {
-			for _, err := range producer.Write(t.Context(), messages("q", 100, 1000)...) {
-				if err == nil {
-					acked++
-				} else {
-					refusal = err
-				}
-			}
+		acked := 0
+		for more := 1; more > 0; acked += more {
+			more = sendUntilRefused(t, path)
 		}
-		expect.Fails(t, refusal, path, "the disk is full")
-		expect.Between(t, "messages", acked, 8_000, 32_000)
+		expect.Between(t, "messages", acked, 12_000, 32_000)
+		producer, worker := open(t, path), open(t, path)
 		expect.Fails(t, worker.Check(t.Context()), "the disk is full")
-		expect.Fails(t, open(t, path).Write(t.Context(), named("more"))[0], "the disk is full")
+		expect.Fails(t, producer.Write(t.Context(), named("more"))[0], "the disk is full")
 
 		for acked > 0 {
 			requests := claim(t, worker, "q", 100)
@@ -95,10 +102,16 @@ func TestRecordsCanBeDeletedWhenOthersHaveFilledTheDisk(t *testing.T) {
 		path := filepath.Join(dir, "state.db")
 		daemon := sqlite.New(path)
 		put(t, daemon, messages("q", 3000, 1000)...)
-		other := fillDisk(t, dir)
+		other := filepath.Join(dir, "other")
+		expect.NoError(t, os.Mkdir(other, 0o700))
+		for range 2 { // the first check empties the write-ahead log
+			fillDisk(t, other)
+			_ = daemon.Check(t.Context())
+		}
+		fillDisk(t, other)
 		expect.Fails(t, daemon.Check(t.Context()), "the disk is full")
 		remove(t, daemon, claim(t, daemon, "q", 1000))
-		expect.NoError(t, os.Remove(other))
+		expect.NoError(t, os.RemoveAll(other))
 		expect.NoError(t, daemon.Check(t.Context()))
 		expect.NoError(t, daemon.Close())
 

@@ -29,10 +29,6 @@ func (w *writer) migrate(ctx context.Context) error {
 	for done := false; !done; {
 		var err error
 		done, err = w.migrateSome()
-		if isFull(err) {
-			w.useReserve()
-			done, err = w.migrateSome()
-		}
 		switch {
 		case ctx.Err() != nil:
 			return errClosed

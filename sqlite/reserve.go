@@ -14,8 +14,8 @@ import (
 )
 
 // Even a delete needs room, for the write-ahead log and for copying that into
-// the file. So a side file keeps some, and is emptied when the disk is full.
-// Until it can be filled again, no process adds new work to the store.
+// the file. So a side file keeps some, and gives it up bit by bit when the disk is
+// full. Until it can be filled again, no process adds new work to the store.
 const (
 	reserveSuffix = "-reserve"
 	minReserve    = 4 << 20
@@ -43,20 +43,24 @@ type reserve struct {
 	size    int64
 	checked time.Time
 
-	spent     bool
-	ceiling   int64 // the pages in use that workers may not pass while it is spent
+	full      bool  // since the reserve was last filled
+	ceiling   int64 // the pages in use that workers may not pass while the disk is full
 	lastClaim time.Time
 }
 
-func (r *reserve) release() {
-	path, err := filepath.EvalSymlinks(r.path)
+// releaseReserve shortens the reserve of the database at path, and reports false if it had nothing to give.
+func releaseReserve(path string, bytes int64) bool {
+	path, err := filepath.EvalSymlinks(path)
 	if err != nil {
-		return
+		return false
 	}
-	if f, err := os.OpenFile(path+reserveSuffix, os.O_WRONLY|os.O_TRUNC|noFollow, 0); err == nil {
-		_ = f.Close() // nothing was written
+	f, err := os.OpenFile(path+reserveSuffix, os.O_WRONLY|noFollow, 0)
+	if err != nil {
+		return false
 	}
-	r.size = 0
+	defer f.Close()
+	size, err := f.Seek(0, io.SeekEnd)
+	return err == nil && size > 0 && f.Truncate(max(size-bytes, 0)) == nil
 }
 
 // resize makes the file at least least and at most most bytes long, and proves
@@ -84,43 +88,47 @@ func (r *reserve) resize(least, most, spare int64) error {
 }
 
 // keepReserve fills the reserve as far as the log has grown, and learns once a
-// second whether another process has spent it. It needs the write lock, or the
-// room that it takes for a moment could fail another's commit.
+// second whether another process has drawn on it. It needs the write lock, or
+// the room that it takes for a moment could fail another's commit.
 func (w *writer) keepReserve(spare int64) {
 	r := &w.reserve
-	wanted := min(minReserve+int64(w.upkeep.logPages)*pageSize/reserveStep*reserveStep, maxReserve)
-	if spare == 0 && time.Since(r.checked) < time.Second && (r.spent || r.size >= wanted) {
+	wanted := min(minReserve+w.upkeep.logBytes()/reserveStep*reserveStep, maxReserve)
+	if spare == 0 && time.Since(r.checked) < time.Second && (r.full || r.size >= wanted) {
 		return
 	}
 	r.checked = time.Now()
-	if r.spent {
+	if r.full {
 		spare = reserveStep
 	}
 	err := r.resize(wanted, maxReserve, spare)
 	switch {
-	case isFull(err) && r.spent:
-		r.release()
-	case isFull(err):
+	case !isFull(err):
+		r.full = false
+		if err != nil {
+			r.size = maxReserve // a store that cannot have a reserve works without
+		}
+	case !r.full && w.upkeep.logBytes() > reserveStep:
 		w.conn.fail(err) // emptying the log, outside this transaction, may be enough
-	case err != nil:
-		r.size = maxReserve // a store that cannot have a reserve works without
-		r.spent = false
 	default:
-		r.spent = false
+		w.noteFull()
 	}
 }
 
-// useReserve makes room after a transaction has found none.
-func (w *writer) useReserve() {
-	r := &w.reserve
-	r.release()
-	r.checked = time.Time{}
-	if !r.spent {
-		r.spent = true
-		r.ceiling = w.conn.pagesInUse() + workerPages
+func (w *writer) noteFull() {
+	if !w.reserve.full {
+		w.reserve.full = true
+		w.reserve.ceiling = w.conn.pagesInUse() + workerPages
 	}
+}
+
+// makeRoom draws on the reserve after a transaction has found no room, and reports false if it is used up.
+func (w *writer) makeRoom() bool {
+	released := releaseReserve(w.reserve.path, w.upkeep.logBytes()+reserveStep)
+	w.reserve.checked = time.Now()
+	w.noteFull()
 	_ = w.conn.finish() // the next transaction reports what is wrong
 	w.emptyLog()
+	return released
 }
 
 // mayCreate reports whether there is room for new records. It needs the write lock.
@@ -130,7 +138,7 @@ func (w *writer) mayCreate() bool {
 	}
 	w.keepReserve(0)
 	r := &w.reserve
-	return !r.spent || time.Since(r.lastClaim) < time.Minute && w.conn.pagesInUse() < r.ceiling
+	return !r.full || time.Since(r.lastClaim) < time.Minute && w.conn.pagesInUse() < r.ceiling
 }
 
 func (c *conn) pagesInUse() int64 {
@@ -141,14 +149,14 @@ func (c *conn) pagesInUse() int64 {
 // is gone, or the disk is full. A subscriber's and an engine's Ready call it.
 func (s *Store) Check(ctx context.Context) error {
 	return s.use(ctx, func(f *file) error {
-		var spent bool
+		var full bool
 		err := f.submit(ctx, &job{run: func(w *writer) {
 			if w.conn.err == nil {
 				w.keepReserve(16 * pageSize)
 			}
-			spent = w.reserve.spent
+			full = w.reserve.full
 		}})
-		if err == nil && spent {
+		if err == nil && full {
 			return errFull
 		}
 		return err

@@ -41,14 +41,17 @@ func (u *upkeep) noteLog(pages int) {
 	u.logPages = pages
 }
 
+func (u *upkeep) logBytes() int64 { return int64(u.logPages) * pageSize }
+
 // startUpkeep is called after each transaction, by the goroutine that has the writer.
 func (f *file) startUpkeep(w *writer) {
 	u := &w.upkeep
 	switch {
-	case w.reserve.spent && u.logPages > 0: // the log must not grow
-		if w.conn.checkpoint(sqlite3.CHECKPOINT_PASSIVE) == nil {
-			u.noteLog(0)
+	case w.reserve.full && u.logPages > 0: // the log must not grow
+		if isFull(w.conn.checkpoint(sqlite3.CHECKPOINT_PASSIVE)) {
+			w.makeRoom()
 		}
+		u.noteLog(0)
 	case u.logPages >= max(checkpointPages, u.postponed) && !u.checkpointing:
 		u.checkpointing = true
 		go f.checkpoint()
@@ -71,7 +74,7 @@ func (f *file) checkpoint() {
 	_ = f.withReader(f.lifetime, func(c *conn) { c.fail(c.checkpoint(sqlite3.CHECKPOINT_PASSIVE)) })
 	_ = f.withWriter(f.lifetime, func(w *writer) {
 		if isFull(w.conn.checkpoint(sqlite3.CHECKPOINT_PASSIVE)) {
-			w.useReserve()
+			w.makeRoom()
 		}
 		w.upkeep.postponed = w.upkeep.logPages + checkpointPages/4
 		w.upkeep.checkpointing = false
@@ -110,7 +113,7 @@ func (w *writer) shrinkBeforeClosing() {
 func (w *writer) startShrinking() bool {
 	w.upkeep.deleted = false
 	free, used := w.conn.sql(`PRAGMA freelist_count`).number(), w.conn.pagesInUse()
-	return w.reserve.spent && free > 0 || free >= max(minShrink, used/2)
+	return w.reserve.full && free > 0 || free >= max(minShrink, used/2)
 }
 
 // shrinkSome reports whether free pages are left.
@@ -118,8 +121,12 @@ func (w *writer) shrinkSome() bool {
 	c := w.conn
 	if c.canShrink() {
 		c.script(fmt.Sprintf(`PRAGMA incremental_vacuum(%d)`, shrinkStep))
+		if isFull(c.err) {
+			_ = c.finish() // it returns that error
+			return w.makeRoom()
+		}
 		if c.sql(`PRAGMA freelist_count`).number() > 0 {
-			if w.reserve.spent || w.upkeep.logPages > checkpointPages {
+			if w.reserve.full || w.upkeep.logPages > checkpointPages {
 				_ = c.checkpoint(sqlite3.CHECKPOINT_PASSIVE) // it is tried again after the next step
 			}
 			return true

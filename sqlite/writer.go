@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/ncruces/go-sqlite3"
 )
@@ -81,11 +82,12 @@ func (f *file) lead(ctx context.Context, w *writer, first *job) error {
 		err = try(true)
 	}
 	if isFull(err) {
-		w.useReserve()
+		w.makeRoom()
+		w.reserve.checked = time.Time{} // the emptied log may have left room for everything
 		err = try(true)
 	}
-	if isFull(err) {
-		w.useReserve() // the failed transaction has left the log as large as it could get
+	for isFull(err) && w.makeRoom() {
+		err = try(true)
 	}
 	f.startUpkeep(w)
 	f.writer <- w
