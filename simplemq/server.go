@@ -1,30 +1,36 @@
 package simplemq
 
 import (
+	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/go-faster/jx"
 	"github.com/sacloud/simplemq-api-go/apis/v1/message"
 
-	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/httpauth"
+	"github.com/subscriber/subscriber/internal/httpserver"
 	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/internal/storequeue"
+	"github.com/subscriber/subscriber/queue"
 	"github.com/subscriber/subscriber/store"
 )
 
-const contentAlphabet = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ+/="
+const (
+	contentAlphabet = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ+/="
+	maxRequest      = 8 * maxContent // JSON may escape each character
+)
 
 // A Server is an [http.Handler] for SimpleMQ's message API, on a store. Every
-// valid name is a queue, and in a SQLite store it is the embedded queue of that name.
+// valid name is a queue, and it is the store's own queue of that name.
 type Server struct {
 	Store             store.Store
 	APIKey            string        // opens every queue; without one, every call is refused
@@ -32,93 +38,128 @@ type Server struct {
 	Expiry            time.Duration // how long a message is kept; default 4 days
 	Log               *slog.Logger  // default slog.Default
 
-	once   sync.Once
-	mux    *http.ServeMux
-	lapses lapses
+	once    sync.Once
+	handler http.Handler
+	leases  leaseTracker
 }
 
-// An operation returns the body of its answer.
-type operation func(*http.Request, *storequeue.Queue) (json.Marshaler, error)
+// A result is the body of an answer, as one of the SDK's types.
+type result interface{ Encode(*jx.Encoder) }
+
+// An operation is one of the API's four calls.
+type operation func(*http.Request, *storequeue.Queue) (result, error)
 
 func refusal(code int, text string) error { return &statusError{code, text} }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	s.once.Do(func() {
-		s.VisibilityTimeout, s.Expiry = cmp.Or(s.VisibilityTimeout, 30*time.Second), cmp.Or(s.Expiry, 96*time.Hour)
-		s.Log = cmp.Or(s.Log, slog.Default())
-		s.mux = http.NewServeMux()
-		s.route("POST /v1/queues/{queue}/messages", s.send)
-		s.route("GET /v1/queues/{queue}/messages", s.receive)
-		s.route("PUT /v1/queues/{queue}/messages/{id}", s.extend)
-		s.route("DELETE /v1/queues/{queue}/messages/{id}", s.delete)
-	})
-	r.Body = http.MaxBytesReader(w, r.Body, 8*maxContent) // JSON may escape each character
-	s.mux.ServeHTTP(w, r)
+	s.once.Do(s.setUp)
+	s.handler.ServeHTTP(w, r)
 }
 
-func (s *Server) route(pattern string, do operation) {
-	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
+func (s *Server) setUp() {
+	s.VisibilityTimeout = cmp.Or(s.VisibilityTimeout, 30*time.Second)
+	s.Expiry = cmp.Or(s.Expiry, 96*time.Hour)
+	s.Log = cmp.Or(s.Log, slog.Default())
+	mux := http.NewServeMux()
+	mux.Handle("POST /v1/queues/{queue}/messages", s.serve(s.send))
+	mux.Handle("GET /v1/queues/{queue}/messages", s.serve(s.receive))
+	mux.Handle("PUT /v1/queues/{queue}/messages/{id}", s.serve(s.extend))
+	mux.Handle("DELETE /v1/queues/{queue}/messages/{id}", s.serve(s.delete))
+	s.handler = httpserver.LimitBodies(http.MaxBytesHandler(mux, maxRequest))
+}
+
+func (s *Server) serve(do operation) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		code := http.StatusOK
 		answer, err := s.call(r, do)
 		if err != nil {
-			status, known := errors.AsType[*statusError](err)
-			if errors.Is(err, subscriber.ErrLeaseLost) {
-				status = &statusError{http.StatusNotFound, "no such message"}
-			} else if !known {
-				if r.Context().Err() == nil { // or the client has only hung up
-					s.Log.Error("the store failed", "error", err)
-				}
-				status = &statusError{http.StatusInternalServerError, err.Error()}
-			}
-			w.WriteHeader(status.code)
-			answer = &message.Error{Code: message.NewOptInt64(int64(status.code)), Message: message.NewOptString(status.message)}
+			status := s.statusOf(r, err)
+			code = status.code
+			answer = &message.Error{Code: message.NewOptInt64(int64(code)), Message: message.NewOptString(status.message)}
 		}
-		body, _ := answer.MarshalJSON() // the generated encoders cannot fail
-		_, _ = w.Write(body)
-	})
+		encoder := jx.GetEncoder()
+		defer jx.PutEncoder(encoder)
+		answer.Encode(encoder)
+		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("Content-Length", strconv.Itoa(len(encoder.Bytes())))
+		w.WriteHeader(code)
+		_, _ = w.Write(encoder.Bytes())
+	}
 }
 
-func (s *Server) call(r *http.Request, do operation) (json.Marshaler, error) {
+func (s *Server) statusOf(r *http.Request, err error) *statusError {
+	if status, ok := errors.AsType[*statusError](err); ok {
+		return status
+	}
+	if errors.Is(err, queue.ErrLeaseLost) {
+		return &statusError{http.StatusNotFound, "no such message"}
+	}
+	if r.Context().Err() == nil { // or the client has only hung up
+		s.Log.Error("the store failed", "error", err)
+	}
+	return &statusError{http.StatusInternalServerError, err.Error()}
+}
+
+func (s *Server) call(r *http.Request, do operation) (result, error) {
 	name, id := r.PathValue("queue"), r.PathValue("id")
-	switch err := CheckName(name); {
-	case !httpauth.Matches(httpauth.Bearer(r), s.APIKey):
+	if !httpauth.Matches(httpauth.Bearer(r), s.APIKey) {
 		return nil, refusal(http.StatusUnauthorized, "wrong or missing API key")
-	case r.Method == http.MethodHead: // it would take a message and show nothing
+	}
+	if r.Method == http.MethodHead { // it would take a message and show nothing
 		return nil, refusal(http.StatusMethodNotAllowed, "use GET")
-	case err != nil:
+	}
+	if err := CheckName(name); err != nil {
 		return nil, refusal(http.StatusBadRequest, err.Error())
-	case id != "" && message.MessageId(id).Validate() != nil:
+	}
+	if id != "" && message.MessageId(id).Validate() != nil {
 		return nil, refusal(http.StatusBadRequest, "the message ID is not a UUID in lower case")
 	}
-	return do(r, storequeue.New(s.Store, subscriber.QueueInfo{Name: name}, s.VisibilityTimeout))
+	return do(r, storequeue.New(s.Store, queue.Info{Name: name}, s.VisibilityTimeout))
 }
 
-func (s *Server) send(r *http.Request, q *storequeue.Queue) (json.Marshaler, error) {
+func (s *Server) send(r *http.Request, q *storequeue.Queue) (result, error) {
+	content, err := readContent(r)
+	if err != nil {
+		return nil, refusal(http.StatusBadRequest, err.Error())
+	}
+	now := time.Now()
+	id, err := q.Put(r.Context(), []byte(content))
+	return &message.SendMessageOK{Result: "success", Message: message.NewMessage{
+		ID:        message.MessageId(id),
+		Content:   content,
+		CreatedAt: now.UnixMilli(),
+		UpdatedAt: now.UnixMilli(),
+		ExpiresAt: now.Add(s.Expiry).UnixMilli(),
+	}}, err
+}
+
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+func readContent(r *http.Request) (message.MessageContent, error) {
+	data := buffers.Get().(*bytes.Buffer)
+	defer buffers.Put(data)
+	data.Reset()
+	_, err := data.ReadFrom(r.Body)
 	var body message.SendRequest
-	data, err := io.ReadAll(r.Body)
+	decoder := jx.DecodeBytes(data.Bytes())
 	if err == nil {
-		err = body.UnmarshalJSON(data)
+		err = body.Decode(decoder)
 	}
 	_, cut := errors.AsType[*http.MaxBytesError](err)
 	switch {
 	case cut || len(body.Content) > maxContent:
-		return nil, refusal(http.StatusBadRequest, fmt.Sprintf("content is longer than %d characters", maxContent))
-	case err != nil || !json.Valid(data):
-		return nil, refusal(http.StatusBadRequest, `want a JSON object with a string "content"`)
+		return "", fmt.Errorf("content is longer than %d characters", maxContent)
+	case err != nil || decoder.Skip() != io.EOF: //nolint:errorlint // a wrapped one is the end of a second value
+		return "", errors.New(`want a JSON object with a string "content"`)
 	case strings.TrimLeft(string(body.Content), contentAlphabet) != "":
-		return nil, refusal(http.StatusBadRequest, "content has characters outside base64's")
+		return "", errors.New("content has characters outside base64's")
 	}
-	now := time.Now()
-	id, err := q.Put(r.Context(), []byte(body.Content))
-	return &message.SendMessageOK{Result: "success", Message: message.NewMessage{
-		ID: message.MessageId(id), Content: body.Content,
-		CreatedAt: now.UnixMilli(), UpdatedAt: now.UnixMilli(), ExpiresAt: now.Add(s.Expiry).UnixMilli(),
-	}}, err
+	return body.Content, nil
 }
 
-func (s *Server) receive(r *http.Request, q *storequeue.Queue) (json.Marshaler, error) {
+func (s *Server) receive(r *http.Request, q *storequeue.Queue) (result, error) {
 	answer := &message.ReceiveMessageOK{Result: "success", Messages: []message.Message{}}
-	s.lapses.restore(r.Context())
+	s.leases.returnEnded(r.Context())
 	for {
 		claimed, err := q.Take(r.Context(), 1)
 		if err != nil || len(claimed.Records) == 0 {
@@ -126,7 +167,7 @@ func (s *Server) receive(r *http.Request, q *storequeue.Queue) (json.Marshaler, 
 		}
 		record := &claimed.Records[0]
 		if !s.expired(record) {
-			s.lapses.expect(q, record.ID, record.Due)
+			s.leases.track(q, record)
 			m, err := s.describe(record)
 			answer.Messages = append(answer.Messages, m)
 			return answer, err
@@ -144,13 +185,17 @@ func (s *Server) expired(r *store.Record) bool { return time.Since(r.Created) >=
 func (s *Server) describe(r *store.Record) (message.Message, error) {
 	content, err := storequeue.Content(r, maxContent)
 	return message.Message{
-		ID: message.MessageId(r.ID), Content: message.MessageContent(content),
-		CreatedAt: r.Created.UnixMilli(), UpdatedAt: r.Updated.UnixMilli(), ExpiresAt: r.Created.Add(s.Expiry).UnixMilli(),
-		AcquiredAt: r.Updated.UnixMilli(), VisibilityTimeoutAt: r.Due.UnixMilli(),
+		ID:                  message.MessageId(r.ID),
+		Content:             message.MessageContent(content),
+		CreatedAt:           r.Created.UnixMilli(),
+		UpdatedAt:           r.Updated.UnixMilli(),
+		ExpiresAt:           r.Created.Add(s.Expiry).UnixMilli(),
+		AcquiredAt:          r.Updated.UnixMilli(),
+		VisibilityTimeoutAt: r.Due.UnixMilli(),
 	}, err
 }
 
-func (s *Server) extend(r *http.Request, q *storequeue.Queue) (json.Marshaler, error) {
+func (s *Server) extend(r *http.Request, q *storequeue.Queue) (result, error) {
 	id := r.PathValue("id")
 	err := q.Change(r.Context(), id, func(record store.Record) (store.Write, bool) {
 		held := record.Holder != "" && record.Due.After(time.Now()) && !s.expired(&record)
@@ -164,15 +209,19 @@ func (s *Server) extend(r *http.Request, q *storequeue.Queue) (json.Marshaler, e
 		return nil, err
 	}
 	if record.Holder == "" {
-		return nil, subscriber.ErrLeaseLost // deleted meanwhile
+		return nil, queue.ErrLeaseLost // deleted meanwhile
 	}
-	s.lapses.expect(q, id, record.Due)
+	s.leases.track(q, &record)
 	m, err := s.describe(&record)
 	m.UpdatedAt = time.Now().UnixMilli()
 	return &message.ExtendMessageTimeoutOK{Result: "success", Message: m}, err
 }
 
-func (s *Server) delete(r *http.Request, q *storequeue.Queue) (json.Marshaler, error) {
-	s.lapses.forget(r.PathValue("id"))
-	return &message.DeleteMessageOK{Result: "success"}, q.Delete(r.Context(), r.PathValue("id"))
+func (s *Server) delete(r *http.Request, q *storequeue.Queue) (result, error) {
+	id := r.PathValue("id")
+	err := q.Delete(r.Context(), id)
+	if err == nil {
+		s.leases.forget(id)
+	}
+	return &message.DeleteMessageOK{Result: "success"}, err
 }

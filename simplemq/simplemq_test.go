@@ -135,6 +135,7 @@ func TestServerStatusCodes(t *testing.T) {
 		{"POST", "queue/messages", "key", content("AA-A"), 400},
 		{"POST", "queue/messages", "key", `{}`, 400},
 		{"POST", "queue/messages", "key", `{"content":"AA"} more`, 400},
+		{"POST", "queue/messages", "key", `{"content":"AA"} {`, 400},
 		{"POST", "queue/messages", "wrong", content(""), 401},
 		{"GET", "queue/messages", "", "", 401},
 		{"GET", "four/messages", "key", "", 400},

@@ -81,6 +81,7 @@ func TestABacklogThatFillsTheDiskCanBeDrained(t *testing.T) {
 			more = sendUntilRefused(t, path)
 		}
 		expect.Between(t, "messages", acked, 12_000, 32_000)
+		fillDisk(t, dir)
 		producer, worker := open(t, path), open(t, path)
 		expect.Fails(t, worker.Check(t.Context()), "the disk is full")
 		expect.Fails(t, producer.Write(t.Context(), named("more"))[0], "the disk is full")
