@@ -29,7 +29,7 @@ build_deb() {
 	cp packaging/debian/$name.service "$root/lib/systemd/system/"
 	cp packaging/debian/config.jsonnet packaging/debian/env "$root/etc/$name/"
 	chmod 600 "$root/etc/$name/env"
-	cp -R README.md docs "$root/usr/share/doc/$name/"
+	cp -R README.md docs ops/alerts.yml "$root/usr/share/doc/$name/"
 	cp LICENSE "$root/usr/share/doc/$name/copyright"
 	add_completion bash "$root/usr/share/bash-completion/completions/$name"
 	add_completion zsh "$root/usr/share/zsh/vendor-completions/_$name"
@@ -46,7 +46,7 @@ for target; do
 	mkdir "$work/$folder"
 	CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build -trimpath -o "$work/$folder/" \
 		-ldflags "-s -w -X github.com/subscriber/subscriber/cli/slim.version=$version" ./cmd/$name
-	cp -R README.md LICENSE docs "$work/$folder/"
+	cp -R README.md LICENSE docs ops/alerts.yml "$work/$folder/"
 	tar -czf "dist/$folder.tar.gz" -C "$work" "$folder"
 	echo "dist/$folder.tar.gz"
 	if [ "$os" = linux ] && command -v dpkg-deb >/dev/null; then

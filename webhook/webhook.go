@@ -24,6 +24,7 @@ import (
 	"github.com/subscriber/subscriber/internal/httpauth"
 	"github.com/subscriber/subscriber/internal/httpserver"
 	"github.com/subscriber/subscriber/internal/mask"
+	"github.com/subscriber/subscriber/internal/text"
 )
 
 const (
@@ -145,7 +146,14 @@ func (h *hook) take(w http.ResponseWriter, r *http.Request) (status int, err err
 	return http.StatusAccepted, nil
 }
 
-func (h *hook) send(ctx context.Context, m subscriber.Message, _ string) error {
+// send makes redeliveries one message where the queue can. Two senders may use the same IDs.
+func (h *hook) send(ctx context.Context, m subscriber.Message, deliveryID string) error {
+	if deliveryID != "" {
+		err := h.client.Send(ctx, m, subscriber.DedupID("webhook:"+text.Digest(h.name, deliveryID)))
+		if !errors.Is(err, errors.ErrUnsupported) {
+			return err
+		}
+	}
 	return h.client.Send(ctx, m)
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/expect"
 	"github.com/subscriber/subscriber/queue"
+	"github.com/subscriber/subscriber/subscribertest"
 	"github.com/subscriber/subscriber/webhook"
 )
 
@@ -111,6 +112,23 @@ func TestAuthenticDeliveriesAreQueued(t *testing.T) {
 			expect.Lacks(t, fmt.Sprint(q.sent[0].Headers), "signature", "authorization")
 		}
 	})
+}
+
+func TestRedeliveryIsOneMessageInTheStore(t *testing.T) {
+	q := subscribertest.NewQueue("requests")
+	other, nameless := github(), github()
+	other.headers["X-GitHub-Delivery"] = "other"
+	delete(nameless.headers, "X-GitHub-Delivery")
+	for _, d := range []delivery{github(), github(), other, github(), nameless, nameless} {
+		expect.Equal(t, "status", d.post(t, q).Code, http.StatusAccepted)
+	}
+	deliveries, err := q.Receive(t.Context(), 10)
+	expect.NoError(t, err)
+	var ids []string
+	for _, d := range deliveries {
+		ids = append(ids, d.Headers["idempotency-key"])
+	}
+	expect.Equal(t, "delivery IDs", ids, []string{"72d3162e", "other", "", ""})
 }
 
 func TestForgeriesAreRefused(t *testing.T) {
