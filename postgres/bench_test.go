@@ -62,7 +62,6 @@ func BenchmarkDrain(b *testing.B) {
 			s := open(b, server.Database(b))
 			fill(b, s, b.N, keys)
 			b.ResetTimer()
-			defer cpu(b)()
 			twice(func(int) { drain(b, s, store.Ask{Queue: "q", Max: 500}) })
 		})
 	}
@@ -76,7 +75,6 @@ func BenchmarkCheckpoint(b *testing.B) {
 			s := open(b, server.Database(b))
 			write(b, s, queued("first"))
 			b.ResetTimer()
-			defer cpu(b)()
 			twice(func(worker int) { checkpoint(b, s, fmt.Sprint(worker), runs, b.N/runs/2, random(size)) })
 		})
 	}

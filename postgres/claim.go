@@ -28,8 +28,8 @@ func (s *Store) Claim(ctx context.Context, c store.Claim) (store.Claimed, error)
 	var began time.Time
 	search := s.floors.begin(c.Prefix)
 	statements := []statement{{
-		sql:  `SELECT subscriber_begin_claim($1, $2), now()`,
-		args: []any{s.sender, c.Holder},
+		sql:  `SELECT subscriber_begin_claim($1, $2, $3), now()`,
+		args: []any{s.sender, c.Holder, c.Recover},
 		into: []any{&notices, &began},
 	}}
 	if len(c.Asks) > 0 {

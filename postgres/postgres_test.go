@@ -88,6 +88,7 @@ func TestStore(t *testing.T) {
 }
 
 func TestQueue(t *testing.T) {
+	t.Parallel()
 	directlyAndPooled(t, func(t *testing.T, newDatabase func(testing.TB) string) {
 		subscribertest.TestQueue(t, func(t *testing.T) func() queue.Queue {
 			database := newDatabase(t)
@@ -101,8 +102,12 @@ func TestQueue(t *testing.T) {
 
 func directlyAndPooled(t *testing.T, test func(t *testing.T, newDatabase func(testing.TB) string)) {
 	server := testenv.Postgres(t)
-	t.Run("Direct", func(t *testing.T) { test(t, server.Database) })
-	t.Run("PgBouncer", func(t *testing.T) { test(t, server.PgBouncer(t).Database) })
+	for name, newDatabase := range map[string]func(testing.TB) string{"Direct": server.Database, "PgBouncer": server.PgBouncer(t).Database} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, newDatabase)
+		})
+	}
 }
 
 func TestRefused(t *testing.T) {
@@ -121,6 +126,7 @@ func TestRefused(t *testing.T) {
 		"no privileges":    {as("guest:hunter2"), "permission denied"},
 		"missing database": {as("guest:hunter2") + "x", "does not exist"},
 		"unknown setting":  {newer + "&sslmod=disable", "sslmod"},
+		"missing schema":   {server.Database(t) + "&search_path=absent", "no schema"},
 		"empty":            {"", "must begin with"},
 		"another scheme":   {"mysql://test:hunter2@" + u.Host, "must begin with"},
 		"bad port":         {"postgres://test:hunter2@127.0.0.1:x/db", "invalid port"},
@@ -181,4 +187,34 @@ func TestCommitsStayDurable(t *testing.T) {
 	if query(t, database, "SELECT durability FROM subscriber_records_v2 WHERE id = 'second'", &durability); durability != "on" {
 		t.Errorf("synchronous_commit was %s", durability)
 	}
+}
+
+func TestClockSetBackHidesNothing(t *testing.T) {
+	database := testenv.Postgres(t).Database(t)
+	s := open(t, database)
+	write(t, s, queued("z"), queued("a"), store.Write{Record: queued("delayed").Record, After: time.Minute})
+	query(t, database, `UPDATE subscriber_clock SET latest = latest + '1h';
+		UPDATE subscriber_records_v2 SET due = due + '1h', slot = slot + '1h', updated = updated + '1h'`)
+	expect.Equal(t, "claimed", ids(claim(t, s, anything).Records), []string{"z", "a"})
+}
+
+func TestEmptiedDatabaseIsSetUpAgain(t *testing.T) {
+	database := testenv.Postgres(t).Database(t)
+	s := open(t, database)
+	write(t, s, queued("r"))
+	query(t, database, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+	expect.Fails(t, s.Write(t.Context(), queued("r"))[0], "does not exist")
+	write(t, s, queued("r"))
+}
+
+func TestClaimStopsAtItsSize(t *testing.T) {
+	s := open(t, testenv.Postgres(t).Database(t))
+	for _, id := range []string{"a", "b", "c"} {
+		w := queued(id)
+		w.Data = make([]byte, store.MaxClaimBytes/4)
+		w.Append = w.Data
+		write(t, s, w)
+	}
+	write(t, s, store.Write{Record: store.Record{ID: "small", Queue: "r"}})
+	expect.Equal(t, "claimed", ids(claim(t, s, anything, store.Ask{Queue: "r", Max: 1}).Records), []string{"a", "b", "small"})
 }

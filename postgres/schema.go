@@ -45,7 +45,7 @@ var fragments = strings.NewReplacer(
 	// say: a plan that was made for an empty table must suit a full one.
 	"{{settings}}", `SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 		SET enable_hashjoin = off SET enable_mergejoin = off SET enable_memoize = off SET enable_material = off
-		SET jit = off SET work_mem = '32MB' SET lock_timeout = 0`,
+		SET jit = off SET work_mem = '32MB' SET lock_timeout = 0 SET search_path FROM CURRENT`,
 	"{{record}}", recordColumns,
 	"{{inLevel}}", `queue <> '' AND NOT blocked AND queue = l.queue AND priority = l.priority`,
 	"{{floor}}", `floors[array_position(floor_levels, l.priority || ' ' || l.queue)]`,
@@ -71,13 +71,14 @@ func script(names ...string) string {
 
 // A setup is one attempt to create or migrate the schema.
 type setup struct {
-	done chan struct{}
-	err  error
+	done   chan struct{}
+	schema string // where the tables are, quoted for SQL
+	err    error
 }
 
-// ready waits until the schema is current. The work goes on when ctx ends,
-// since a migration may take longer than any caller waits.
-func (s *Store) ready(ctx context.Context) error {
+// ready waits until the tables are current, and returns their schema. The work
+// goes on when ctx ends, since a migration may take longer than any caller waits.
+func (s *Store) ready(ctx context.Context) (schema string, err error) {
 	s.mu.Lock()
 	if s.setup == nil {
 		s.setup = &setup{done: make(chan struct{})}
@@ -87,16 +88,16 @@ func (s *Store) ready(ctx context.Context) error {
 	s.mu.Unlock()
 	select {
 	case <-attempt.done:
-		return attempt.err
+		return attempt.schema, attempt.err
 	case <-s.open.Done():
-		return errClosed
+		return "", errClosed
 	case <-ctx.Done():
-		return fmt.Errorf("still connecting, or migrating the schema: %w", context.Cause(ctx))
+		return "", fmt.Errorf("still connecting, or migrating the schema: %w", context.Cause(ctx))
 	}
 }
 
 func (s *Store) runSetup(attempt *setup) {
-	attempt.err = s.ensureSchema()
+	attempt.schema, attempt.err = s.ensureSchema()
 	if attempt.err != nil {
 		s.forgetSchema()
 	}
@@ -118,45 +119,49 @@ SET LOCAL lock_timeout = 0;
 SET LOCAL idle_in_transaction_session_timeout = '5s';
 SELECT pg_advisory_xact_lock(` + schemaLock + `, 0)`
 
-// besideOldTables makes a migration create its tables where the old ones are.
-const besideOldTables = `SELECT set_config('search_path', relnamespace::regnamespace::text, true)
-FROM pg_class WHERE oid = 'subscriber_schema'::regclass;`
+// enterSchema narrows the search path to the schema that has the tables, or else to the one that will.
+// The functions keep that path, so they work in a program's transaction whatever its own is.
+const enterSchema = `SELECT tables.oid IS NOT NULL,
+	set_config('search_path', coalesce(relnamespace::regnamespace::text, quote_ident(current_schema()), ''), true)
+FROM to_regclass('subscriber_schema') name LEFT JOIN pg_class tables ON tables.oid = name`
 
-func (s *Store) ensureSchema() error {
+func functions() string { return script("read", "clock", "keys", "write", "claim") }
+
+func (s *Store) ensureSchema() (schema string, err error) {
 	ctx, cancel := context.WithTimeout(s.open, setupTimeout)
 	defer cancel()
 	conn, _, err := s.acquire(ctx)
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer conn.Release()
-	version, err := lockedVersion(ctx, conn.Conn())
+	schema, version, err := lockedVersion(ctx, conn.Conn())
 	switch {
 	case err != nil:
-		return fmt.Errorf("checking the schema, which another process may be migrating: %w", err)
+		err = fmt.Errorf("checking the schema, which another process may be migrating: %w", err)
 	case version > schemaVersion:
-		return fmt.Errorf("%w: the schema has version %d, and this release knows only %d", store.ErrRefused, version, schemaVersion)
+		err = fmt.Errorf("%w: the schema has version %d, and this release knows only %d", store.ErrRefused, version, schemaVersion)
 	case version == 0:
-		return run(ctx, conn.Conn(), script("create", "tables", "indexes", "read", "keys", "write", "claim")+"COMMIT")
+		err = run(ctx, conn.Conn(), script("create", "tables", "indexes")+functions()+"COMMIT")
 	case version == 1:
-		return migrate(conn.Hijack())
+		err = migrate(conn.Hijack())
 	default:
-		return run(ctx, conn.Conn(), "COMMIT")
+		err = run(ctx, conn.Conn(), "COMMIT")
 	}
+	return schema, err
 }
 
-// lockedVersion returns 0 for an empty database, and leaves the transaction open.
-func lockedVersion(ctx context.Context, conn *pgx.Conn) (version int, err error) {
+// lockedVersion returns the version 0 for an empty database, and leaves the transaction open.
+func lockedVersion(ctx context.Context, conn *pgx.Conn) (schema string, version int, err error) {
 	if err := run(ctx, conn, lockSchema); err != nil {
-		return 0, err
+		return "", 0, err
 	}
 	var exists bool
-	err = conn.QueryRow(ctx, `SELECT to_regclass('subscriber_schema') IS NOT NULL`, pgx.QueryExecModeExec).Scan(&exists)
-	if err != nil || !exists {
-		return 0, err
+	err = conn.QueryRow(ctx, enterSchema, pgx.QueryExecModeExec).Scan(&exists, &schema)
+	if err == nil && exists {
+		err = conn.QueryRow(ctx, `SELECT max(version) FROM subscriber_schema`, pgx.QueryExecModeExec).Scan(&version)
 	}
-	err = conn.QueryRow(ctx, `SELECT max(version) FROM subscriber_schema`, pgx.QueryExecModeExec).Scan(&version)
-	return version, err
+	return schema, version, err
 }
 
 // migrate sends the whole migration with its commit at once, and never cancels
@@ -164,7 +169,7 @@ func lockedVersion(ctx context.Context, conn *pgx.Conn) (version int, err error)
 func migrate(conn *pgx.Conn) error {
 	ctx := context.Background()
 	defer conn.Close(ctx)
-	err := run(ctx, conn, besideOldTables+script("tables", "read", "keys", "write", "claim", "migrate", "indexes")+"COMMIT")
+	err := run(ctx, conn, script("tables")+functions()+script("migrate", "indexes")+"COMMIT")
 	if answer, ok := errors.AsType[*pgconn.PgError](err); ok && answer.Code == noPrivilege {
 		return fmt.Errorf("the tables are in format 1, and only their owner can migrate them, so connect once as that role: %w", err)
 	}

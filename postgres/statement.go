@@ -62,7 +62,7 @@ func (s *Store) runAlone(ctx context.Context, st statement) error { return s.tra
 
 // transact runs statements as one transaction, in one round trip.
 func (s *Store) transact(ctx context.Context, statements ...statement) error {
-	if err := s.ready(ctx); err != nil {
+	if _, err := s.ready(ctx); err != nil {
 		return explain(err)
 	}
 	conn, pool, err := s.acquire(ctx)

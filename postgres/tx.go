@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -13,8 +14,8 @@ import (
 )
 
 // Tx lets starts, signals and sends join a transaction of the program's own, so
-// that they happen only if it commits. It must be on the store's database, with
-// the same search path, and may have any isolation level.
+// that they happen only if it commits. It must be on the store's database, and
+// may have any isolation level.
 func (s *Store) Tx(tx pgx.Tx) store.Tx { return s.join(pgxRunner(tx)) }
 
 // SQLTx is [Store.Tx] for package database/sql.
@@ -25,9 +26,12 @@ type joinedTx struct{ run runner }
 
 func (s *Store) join(run runner) joinedTx {
 	return joinedTx{run: func(ctx context.Context, st statement) error {
-		if err := s.ready(ctx); err != nil {
+		schema, err := s.ready(ctx)
+		if err != nil {
 			return explain(err)
 		}
+		// The statement calls one of the store's functions, which the program's search path may lack.
+		st.sql = strings.Replace(st.sql, "subscriber_", schema+".subscriber_", 1)
 		return explain(run(ctx, st))
 	}}
 }

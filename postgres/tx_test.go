@@ -259,3 +259,25 @@ func testTransactor[T any](t *testing.T, s store.Store, database string, db stor
 	expect.Equal(t, "charges", charges, 1)
 	expect.Is(t, s.Write(t.Context(), store.Write{Op: store.Patch, Record: held})[0], store.ErrConflict)
 }
+
+func TestSerializableTransactionsDoNotFailEachOther(t *testing.T) {
+	database := testenv.Postgres(t).Database(t)
+	s := open(t, database)
+	write(t, s, queued("first"))
+	one, other := beginPgx(t, s, database, sql.LevelSerializable), beginPgx(t, s, database, sql.LevelSerializable)
+	write(t, one, queued("a"), keyed("b", "k"))
+	write(t, other, queued("c"), keyed("d", "k"))
+	expect.NoError(t, errors.Join(one.commit(), other.commit()))
+	expect.Equal(t, "claimed", ids(claim(t, s, anything).Records), []string{"first", "a", "b", "c"})
+}
+
+func TestTxWithAnotherSearchPath(t *testing.T) {
+	database := testenv.Postgres(t).Database(t)
+	query(t, database, `CREATE SCHEMA "Jobs"`)
+	s, other := open(t, database+"&search_path=%22Jobs%22"), open(t, database)
+	write(t, other, queued("in public"))
+	tx := beginPgx(t, s, database, sql.LevelReadCommitted)
+	write(t, tx, queued("in Jobs"))
+	expect.NoError(t, tx.commit())
+	expect.Equal(t, "claimed", ids(claim(t, s, anything).Records), []string{"in Jobs"})
+}

@@ -63,7 +63,8 @@ func postgresBin(tb testing.TB) string {
 
 func (s *PostgresServer) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(filepath.Join(s.bin, program), append([]string{"-D", "data"}, args...)...)
-	cmd.Dir, cmd.SysProcAttr = s.dir, s.account
+	cmd.Dir = s.dir
+	cmd.SysProcAttr = s.account
 	return cmd
 }
 

@@ -1,12 +1,18 @@
 -- Begins a claim's transaction, and hands on the keys that were left for it.
-CREATE FUNCTION subscriber_begin_claim(sender text, claimer text) RETURNS text[] LANGUAGE plpgsql {{settings}} AS $$
+CREATE FUNCTION subscriber_begin_claim(sender text, claimer text, recovering boolean) RETURNS text[]
+LANGUAGE plpgsql {{settings}} AS $$
 DECLARE
 	keys text[];
 	ignored text;
 BEGIN
 	ignored := subscriber_own_transaction();
+	ignored := subscriber_follow_clock();
 	-- A recovery must wait for the claim that it recovers, which may still be running.
-	ignored := pg_advisory_xact_lock({{holderLock}}, hashtext(claimer));
+	IF recovering THEN
+		ignored := pg_advisory_xact_lock({{holderLock}}, hashtext(claimer));
+	ELSE
+		ignored := pg_advisory_xact_lock_shared({{holderLock}}, hashtext(claimer));
+	END IF;
 	IF NOT EXISTS (SELECT FROM subscriber_pending_keys) THEN
 		RETURN NULL;
 	END IF;

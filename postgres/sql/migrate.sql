@@ -19,7 +19,7 @@ DECLARE
 	granted record;
 BEGIN
 	FOR object IN
-		SELECT 'TABLE' AS kind, unnest('{subscriber_records_v2,subscriber_log,subscriber_levels,subscriber_pending_keys}'::text[]) AS name
+		SELECT 'TABLE' AS kind, unnest('{subscriber_records_v2,subscriber_log,subscriber_levels,subscriber_pending_keys,subscriber_clock}'::text[]) AS name
 		UNION ALL
 		SELECT 'TYPE', unnest('{subscriber_record,subscriber_place}'::text[])
 		UNION ALL

@@ -46,7 +46,12 @@ CREATE TABLE subscriber_levels (
 CREATE TABLE subscriber_pending_keys (key text COLLATE "C" NOT NULL)
 WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 
--- Without this, a database that publishes all its tables would refuse deletes.
+-- One row, with the time of a recent write, which shows if the clock is set back.
+CREATE TABLE subscriber_clock (latest timestamptz NOT NULL);
+INSERT INTO subscriber_clock VALUES (now());
+
+-- Without this, a database that publishes all its tables would refuse to change their rows.
+ALTER TABLE subscriber_clock REPLICA IDENTITY FULL;
 ALTER TABLE subscriber_pending_keys REPLICA IDENTITY FULL;
 
 -- Where a write has put a record.

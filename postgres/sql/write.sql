@@ -32,8 +32,8 @@ BEGIN
 	RETURN notices;
 END $$;
 
--- Applies a batch, given as one array for each field. A null array stands for
--- zero values. It returns the positions, from 1, of the writes that it did not apply.
+-- Applies a batch, given as one array for each field. What is missing at an array's
+-- end stands for zero values. It returns the positions, from 1, of the writes that it did not apply.
 --
 -- It skips rows that are locked, so batches cannot deadlock and no open transaction holds one up.
 --
@@ -62,6 +62,7 @@ BEGIN
 	busy := '{}';
 	IF own THEN
 		ignored := subscriber_own_transaction();
+		ignored := subscriber_note_time();
 	END IF;
 
 	IF ops && '{put,patch,renew}' THEN
@@ -148,7 +149,9 @@ BEGIN
 						OR EXISTS (SELECT FROM subscriber_records_v2 WHERE blocked AND key = w.key OFFSET 0))
 				FROM w, LATERAL (SELECT clock + n * interval '1 microsecond') t (at)
 				WHERE op = 'create' AND n >= first AND n < first + span AND coalesce(key, '') <> ALL (busy_keys)
-					AND NOT EXISTS (SELECT FROM subscriber_records_v2 WHERE id = w.id OFFSET 0)
+					-- This look saves an exception, but would make serializable transactions fail each other.
+					AND (NOT own OR NOT EXISTS (SELECT FROM subscriber_records_v2 WHERE id = w.id OFFSET 0))
+				-- An insert can return only its own columns, and the creation time has the position in it.
 				RETURNING (extract(epoch FROM created - clock) * 1000000)::integer AS n, queue, priority, slot, blocked
 			)
 			SELECT applied || array_agg(n),
