@@ -43,6 +43,16 @@ func (s *Store) get(ctx context.Context, ids []string, withLog bool) ([]store.Re
 	return records, err
 }
 
+// KeyHolder implements [store.Store].
+func (s *Store) KeyHolder(ctx context.Context, key string) (id string, err error) {
+	err = s.read(ctx, func(c *conn) {
+		for row := range c.sql(`SELECT id FROM items WHERE key != '' AND key = ? AND level >= 0 ORDER BY created LIMIT 1`).text(key).rows {
+			id = row.ColumnText(0)
+		}
+	})
+	return id, err
+}
+
 // Backlogs implements [store.Store].
 func (s *Store) Backlogs(ctx context.Context, prefix string) (map[string]store.Backlog, error) {
 	backlogs := map[string]store.Backlog{}
