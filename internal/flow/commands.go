@@ -1,0 +1,209 @@
+package flow
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/subscriber/subscriber/internal/splice"
+)
+
+const signalType = "signal."
+
+func (m *machine) refuse(format string, args ...any) error {
+	return fmt.Errorf("%w: run %q %s", ErrRefused, m.ID, fmt.Sprintf(format, args...))
+}
+
+// Signal gives a run the value for the step that awaits Name. Only the first one counts.
+type Signal struct {
+	Name  string
+	Value []byte // compact JSON
+}
+
+func (e Signal) apply(m *machine) error {
+	if m.Find(SignalKept, e.Name) != nil {
+		return nil
+	}
+	if m.State.Live() {
+		m.followDeploy()
+	}
+	if why := m.RefusesSignal(e.Name, m.env.Now); why != "" {
+		return m.refuse("%s", why)
+	}
+	entry := fmt.Appendf(nil, `{"type":%s,"value":%s}`, splice.Quote(signalType+e.Name), e.Value)
+	if err := m.Fits(entry); err != nil {
+		return err
+	}
+	m.record(Entry{Kind: SignalKept, Step: e.Name, At: m.env.Now.UnixMicro(), Output: entry, Result: len(e.Value) + len("}")})
+	if m.State == Waiting && m.Step == e.Name {
+		m.State = Running
+		m.wake()
+	}
+	return nil
+}
+
+// RefusesSignal says why the run would never take a signal, or returns "".
+func (r *Run) RefusesSignal(name string, now time.Time) string {
+	i := r.Plan.Index(name)
+	switch {
+	case r.State.Final():
+		return fmt.Sprintf("is %s", r.State)
+	case r.Ending != "":
+		return fmt.Sprintf("is on its way to being %s", r.Ending)
+	case slices.Contains(r.Plan.Signals, name):
+		return ""
+	case i < 0 || !r.Plan.Steps[i].Await || r.Plan.removes(name):
+		return fmt.Sprintf("has no step that awaits %.100q", name)
+	case i < r.Cursor && r.Find(StepDone, name) == nil:
+		return fmt.Sprintf("has passed the wait for %q", name)
+	case i < r.Cursor || i == r.Cursor && r.Wait != nil && !r.Wait.Until.IsZero() && !now.Before(r.Wait.Until):
+		return fmt.Sprintf("has timed out waiting for %q", name)
+	}
+	return ""
+}
+
+// Cancel ends a run, after undoing what it has done unless NoUndo is set.
+type Cancel struct{ NoUndo bool }
+
+func (e Cancel) apply(m *machine) error {
+	switch {
+	case m.State == Cancelled:
+		return nil
+	case m.State.Final():
+		return m.refuse("is already %s", m.State)
+	}
+	m.cancel(e.NoUndo)
+	return nil
+}
+
+func (m *machine) cancel(noUndo bool) {
+	m.followDeploy()
+	if m.Ending != Cancelled || noUndo {
+		m.note(WasStopped)
+	}
+	m.NoUndo = noUndo
+	if noUndo || len(m.Undoable()) == 0 {
+		m.end(Cancelled)
+		m.wakeOrProceed()
+		return
+	}
+	m.Ending = Cancelled
+	// An undo that is under way goes on undisturbed.
+	if m.Phase == Forward || m.State == Dead {
+		m.retry()
+		m.wakeOrProceed()
+	}
+	m.changed = true
+}
+
+func (m *machine) wakeOrProceed() {
+	if m.mine {
+		m.proceed()
+	} else {
+		m.wake()
+	}
+}
+
+// Stop is what a parent that ends as Ending does to a child: it cancels one that
+// has not ended, and undoes one that is done.
+type Stop struct {
+	Ending State
+	NoUndo bool
+}
+
+func (e Stop) apply(m *machine) error {
+	switch {
+	case m.State == Done && !e.NoUndo && e.Ending != "":
+		m.undoFinished(e.Ending)
+	case m.State.Final(), m.Ending != "" && !e.NoUndo:
+		if m.mine {
+			m.proceed()
+		}
+	default:
+		m.Quiet = true
+		m.cancel(e.NoUndo)
+	}
+	return nil
+}
+
+func (m *machine) undoFinished(ending State) {
+	m.followDeploy()
+	if len(m.undoable(false)) == 0 {
+		return
+	}
+	m.State = Running
+	m.Ending = ending
+	m.Quiet = true
+	m.TellParent = false
+	if ending == Failed {
+		m.Failure = "undone, since its parent failed"
+	}
+	m.wake()
+}
+
+// Resend makes a dead run go on from the call that failed, with fresh attempts.
+type Resend struct{}
+
+func (Resend) apply(m *machine) error {
+	if m.State != Dead {
+		return m.refuse("is %s, not dead", m.State)
+	}
+	m.note(WasResent)
+	m.retry()
+	m.wake()
+	return nil
+}
+
+// retry gives the current call a fresh start.
+func (m *machine) retry() {
+	if m.State == Dead {
+		m.Tried = m.Tried || m.used > 0
+		m.used = 0
+		m.Wait = nil
+	}
+	m.revive()
+	if !m.env.Now.Before(m.Deadline) {
+		m.Deadline = time.Time{} // it would only fail again at once
+	}
+}
+
+func (m *machine) revive() {
+	if m.State == Dead {
+		m.Cause = ""
+		m.ExitCode = 0
+		m.Reason = ""
+		m.Publish = false
+	}
+	m.Doubted = false
+	m.resume()
+}
+
+// Skip passes the call at which a run is dead, or waits for a worker that knows it.
+type Skip struct{}
+
+func (Skip) apply(m *machine) error {
+	switch {
+	case m.State != Dead && (!m.State.Live() || m.Lacks == ""):
+		return m.refuse("is %s, and only a run that is dead or waits for a worker can skip a step", m.State)
+	case m.Unchecked || m.Step == "":
+		return m.refuse("is at no step yet; resend or cancel it")
+	}
+	m.retry()
+	if m.Phase == Undoing {
+		m.passOver(UndoPassed)
+	} else {
+		m.passOver(StepPassed)
+	}
+	m.wake()
+	return nil
+}
+
+// Redeployed wakes a run that waits at a step which the recipe has removed.
+type Redeployed struct{}
+
+func (Redeployed) apply(m *machine) error {
+	if m.State == Waiting && m.Wait != nil && slices.Contains(m.env.Recipe.Removed, m.Step) {
+		m.wake()
+	}
+	return nil
+}

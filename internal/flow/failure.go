@@ -1,0 +1,200 @@
+package flow
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// A failure is the reason why a call will not be tried again.
+type failure struct {
+	cause         string
+	exitCode      int
+	unrecoverable bool
+}
+
+func (m *machine) missDeadline() {
+	m.fail(Rejected, failure{cause: "the run passed its deadline, " + m.Deadline.UTC().Format(time.RFC3339), unrecoverable: true})
+}
+
+// fail decides what a final failure leads to.
+func (m *machine) fail(reason Reason, f failure) {
+	handled := f.unrecoverable && m.env.Recipe.Handler != nil
+	if m.Phase != Forward || !handled && len(m.undoable(m.tried())) == 0 {
+		m.die(reason, f)
+		return
+	}
+	m.Ending = Failed
+	m.Failure = f.cause
+	m.ExitCode = f.exitCode
+	m.beginUndo()
+}
+
+func (m *machine) die(reason Reason, f failure) {
+	m.clearLack()
+	m.State = Dead
+	m.Reason = reason
+	m.Cause = f.cause
+	m.ExitCode = f.exitCode
+	m.Publish = m.env.HasDeadQueue
+}
+
+// Undoable returns the steps that a cancel would undo, in that order.
+func (r *Run) Undoable() []string {
+	if r.Phase != Forward {
+		return r.ToUndo
+	}
+	// A step that a worker holds may be running.
+	inCall := r.Holder != "" && r.State == Running && r.Queue != ControlQueue
+	return r.undoable(r.Used() > 0 || r.Tried || r.Fanout != nil || inCall)
+}
+
+// undoable returns the steps since the last pivot that were tried and have an
+// undo, or whose children have something to undo. The last comes first.
+func (r *Run) undoable(currentTried bool) (names []string) {
+	skipped := map[string]bool{}
+	for _, e := range r.Log {
+		if e.Kind == StepSkipped {
+			skipped[e.Step] = true
+		}
+	}
+	end := r.Cursor
+	if currentTried && r.Cursor < len(r.Plan.Steps) {
+		end++
+	}
+	for _, step := range slices.Backward(r.Plan.Steps[r.UndoFrom:end]) {
+		family := r.FamilyOf(step.Name)
+		if step.Undo && !skipped[step.Name] || family != nil && family.Undo {
+			names = append(names, step.Name)
+		}
+	}
+	return names
+}
+
+// beginUndo turns a run that has failed or was cancelled around.
+func (m *machine) beginUndo() {
+	m.ToUndo = m.undoable(m.tried())
+	// Children that still run are stopped first, whether or not they have anything to undo.
+	if m.Fanout != nil && m.Fanout.Waits() && first(m.ToUndo) != m.Step {
+		m.ToUndo = slices.Insert(m.ToUndo, 0, m.Step)
+	}
+	m.cutFanoutShort()
+	m.resetProgress()
+	m.Unchecked = false
+	m.Phase = Undoing
+	m.Step = first(m.ToUndo)
+}
+
+// undoStep undoes the first of the steps that are left: its children, and then the step itself.
+func (m *machine) undoStep() {
+	if m.Step == "" {
+		m.afterUndo()
+		return
+	}
+	family := m.FamilyOf(m.Step)
+	step := m.env.Recipe.step(m.Step)
+	switch {
+	case family != nil && !m.Stopped:
+		m.Fanout = stopping(family)
+		m.changed = true
+	case !m.Plan.Steps[m.Plan.Index(m.Step)].Undo:
+		if family != nil && family.Undo {
+			m.note(StepUndone)
+		}
+		m.nextCall()
+	case step != nil && step.Undo != nil:
+		m.call(step.Undo)
+	case m.Plan.removes(m.Step):
+		m.passOver(UndoPassed)
+	default:
+		m.leaveToOthers(fmt.Sprintf("the undo of step %q of recipe %q", m.Step, m.Recipe))
+	}
+}
+
+func (m *machine) afterUndo() {
+	handler := m.env.Recipe.Handler
+	if handler == nil || m.Ending == Cancelled || m.Quiet {
+		m.end(m.Ending)
+		return
+	}
+	m.Phase = Handling
+	m.Step = handler.Name
+	m.changed = true
+}
+
+func (m *machine) runHandler() {
+	switch handler := m.env.Recipe.Handler; {
+	case handler != nil:
+		m.call(handler.Call)
+	case slices.Contains(m.env.Recipe.Removed, m.Step):
+		m.passOver(StepSkipped)
+	default:
+		m.leaveToOthers(fmt.Sprintf("step %q of recipe %q", m.Step, m.Recipe))
+	}
+}
+
+// end gives the run a final state.
+func (m *machine) end(state State) {
+	m.clearLack()
+	m.State = state
+	m.Ending = ""
+	m.ToUndo = nil
+	m.Wait = nil
+	m.Reason = ""
+	m.Publish = false
+	m.TellParent = m.Family != ""
+	if state != Done {
+		m.Step = m.stepAtCursor()
+	}
+}
+
+// conclude does what is left for a run that has ended or is dead. The run stays
+// due until all of it has worked, so that a crash loses none of it.
+func (m *machine) conclude() {
+	final := m.State.Final()
+	if final && m.Fanout != nil && !m.Fanout.Stopping {
+		m.stopOwnChildren()
+	}
+	if final && m.Fanout == nil {
+		m.LineKey = "" // a dead run keeps its key
+	}
+	switch {
+	case final && m.Fanout != nil:
+		m.assign(StopChildren)
+	case m.TellParent:
+		m.assign(WakeParent)
+	case final && m.HasPages:
+		m.assign(DropPages)
+	case m.Answer:
+		m.respond()
+	case m.Publish:
+		m.publish()
+	case !final || m.Family != "":
+		m.release("", 0)
+	default:
+		m.release(ExpiryQueue, Retention)
+	}
+}
+
+func (m *machine) respond() {
+	// A worker of another program on this store has another response queue.
+	ours := m.env.ResponseQueue == m.Reply.Queue
+	switch {
+	case ours || !m.claimed || m.Queue != ReplyQueue:
+		m.assignOn(ReplyQueue, SendResponse, false)
+	case !m.waitForOthers(fmt.Sprintf("the response queue %q", m.Reply.Queue)):
+		m.Answer = false
+		m.conclude()
+	}
+}
+
+func (m *machine) publish() {
+	ours := m.env.HasDeadQueue && m.env.Recipe != nil
+	switch {
+	case ours || !m.claimed || m.Queue != DeadQueue:
+		m.assignOn(DeadQueue, PublishDead, false)
+	case !m.waitForOthers("the dead-letter queue"):
+		m.Publish = false
+		m.conclude()
+	}
+}
