@@ -3,18 +3,38 @@ package recipe
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
+
+	"github.com/subscriber/subscriber/internal/flow"
+	"github.com/subscriber/subscriber/store"
 )
 
-// nextDue returns how long it is until any run is due, if one is live.
-func (e *Engine) nextDue(ctx context.Context) (in time.Duration, live bool, err error) {
-	due, err := e.due(ctx)
-	if len(due) == 0 {
-		return 0, false, err
+// Arm stores the schedules and sets the Alarm for the next due time. A program
+// that scales to zero calls it as it starts, since nothing else may ever wake it.
+func (e *Engine) Arm(ctx context.Context) error {
+	if err := e.usable(); err != nil {
+		return err
 	}
-	return slices.Min(slices.Collect(maps.Values(due))), true, err
+	if err := e.storeSchedules(ctx); err != nil {
+		return err
+	}
+	return e.setAlarm(ctx)
+}
+
+// nextDue returns how long it is until this engine has anything to claim, or never.
+func (e *Engine) nextDue(ctx context.Context) (time.Duration, error) {
+	claimed, err := read(ctx, e.storage, func(ctx context.Context) (store.Claimed, error) {
+		return e.storage.store.Claim(ctx, store.Claim{Prefix: flow.QueuePrefix})
+	})
+	soonest := never
+	for queue, next := range claimed.Next {
+		in := next.In
+		if e.queues[queue] == nil {
+			in, _ = e.visitIn(ctx, queue, in)
+		}
+		soonest = min(soonest, in)
+	}
+	return soonest, err
 }
 
 func (e *Engine) setAlarm(ctx context.Context) error {
@@ -22,15 +42,27 @@ func (e *Engine) setAlarm(ctx context.Context) error {
 		return nil
 	}
 	ctx = context.WithoutCancel(ctx)
-	in, live, err := e.nextDue(ctx)
-	if err != nil || !live {
+	in, err := e.nextDue(ctx)
+	if err != nil || in == never {
 		return err
 	}
 	// What is due and was not claimed is held back by a limit.
-	return e.schedule(ctx, max(in, time.Second))
+	return e.ringIn(ctx, max(in, time.Second))
 }
 
-func (e *Engine) schedule(ctx context.Context, after time.Duration) error {
+// guardAgainstDeath sets an alarm for when this process's leases would end, in case it dies at its work.
+func (e *Engine) guardAgainstDeath(ctx context.Context) error {
+	if e.Alarm == nil {
+		return nil
+	}
+	in, err := e.nextDue(ctx)
+	if err != nil || in > e.Lease {
+		return err
+	}
+	return e.ringIn(ctx, e.Lease+time.Second)
+}
+
+func (e *Engine) ringIn(ctx context.Context, after time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	if err := e.Alarm.Schedule(ctx, after); err != nil {
@@ -45,14 +77,14 @@ func (e *Engine) withAlarm(ctx context.Context, after time.Duration, change func
 	if e.Alarm == nil {
 		return change()
 	}
-	if err := e.schedule(ctx, 2*storeTimeout); err != nil {
+	if err := e.ringIn(ctx, 2*storeTimeout); err != nil {
 		return err
 	}
 	if err := change(); err != nil {
 		return err
 	}
-	if err := e.schedule(ctx, after); err != nil {
-		e.rt.Log.WarnContext(ctx, "the run may start late", "error", err)
+	if err := e.ringIn(ctx, after); err != nil {
+		e.runner.Log.WarnContext(ctx, "the run may start late", "error", err)
 	}
 	return nil
 }

@@ -12,16 +12,16 @@ import (
 	"time"
 
 	"github.com/subscriber/subscriber"
-	"github.com/subscriber/subscriber/internal/health"
+	"github.com/subscriber/subscriber/internal/flow"
+	"github.com/subscriber/subscriber/internal/pause"
 	"github.com/subscriber/subscriber/internal/runner"
-	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/store"
 )
 
 // An Engine starts, inspects and works on the runs in a store. Set its fields,
-// declare its queues and add its recipes before any other call. It is then safe
-// for concurrent use. One that only starts or inspects runs need not Run.
+// declare its queues and add its recipes and schedules before any other call. It
+// is then safe for concurrent use. One that only starts, signals or inspects runs need not Run.
 type Engine struct {
 	// Workers is how many steps of each queue run at once in this process. The default is 256.
 	Workers int
@@ -30,32 +30,39 @@ type Engine struct {
 	// Alarm, if set, is told when to have Work called.
 	Alarm Alarm
 
-	store   store.Store
-	writer  *storeio.Writer
-	opts    []subscriber.Option
-	rt      *runner.Runner
-	metrics instruments
-	born    int64
-	large   wake.Lock
-	// A store that is locked or full can still be read.
-	reads, writes health.Monitor
+	options    []subscriber.Option
+	middleware []subscriber.Middleware
+	runner     *runner.Runner
+	storage    *storage
+	pauses     *pause.Cache
+	metrics    instruments
 
-	recipes map[string]*Recipe
-	limits  map[string]Limit
-	faults  []error
+	// What the program has added, until the first use freezes it.
+	added     map[string]*Recipe
+	limits    map[string]Limit
+	schedules []Schedule
+	faults    []error
+	frozen    atomic.Bool
+	tooLate   atomic.Pointer[error]
+
+	// prepare makes these once, and they never change.
 	prepare func() error
+	recipes map[string]*known
+	queues  map[string]*slots // by the store's name for the queue
+	timers  map[string]*timetable
 
 	aborted context.Context
 	abort   context.CancelFunc
-	main    atomic.Pointer[shift] // Run's
-	sweptAt atomic.Int64
+	main    atomic.Pointer[scheduler] // Run's
 
-	mu      sync.Mutex
-	lanes   map[string]*lane
-	shifts  map[*shift]struct{}
-	held    map[string]*worker
-	waiters map[string][]chan *run
-	nudges  map[string]bool // by family; true if it must be looked at once more
+	local       localRuns
+	families    families
+	counts      countCache
+	largeOutput wake.Lock    // lets one large fan-out at a time into memory
+	tidiedAt    atomic.Int64 // in Unix nanoseconds
+
+	// sabotage, in a trial, returns the error that a call is to fail with, or nil.
+	sabotage func(label string) error
 }
 
 // An Alarm wakes workers that scale to zero. Package cloudtasks has one.
@@ -71,101 +78,157 @@ type Limit struct {
 }
 
 // NewEngine returns an engine on a store, which it does not close. Of the
-// options it uses those for logs, telemetry, secrets, the shutdown timeout and
-// the response and dead-letter queues.
+// options it uses those for logs, telemetry, secrets, middleware, call rates, the
+// shutdown timeout and the response and dead-letter queues.
 func NewEngine(s store.Store, opts ...subscriber.Option) *Engine {
+	options := runner.Apply(opts)
+	options.Settings.Store = s
 	e := &Engine{
-		store: s, writer: storeio.NewWriter(s), opts: opts, born: time.Now().UnixMicro(), large: wake.NewLock(),
-		rt:      runner.New(runner.Apply(append(slices.Clone(opts), subscriber.WithStore(s))).Settings),
-		recipes: map[string]*Recipe{}, limits: map[string]Limit{defaultQueue: {}},
-		lanes: map[string]*lane{}, shifts: map[*shift]struct{}{}, held: map[string]*worker{},
-		waiters: map[string][]chan *run{}, nudges: map[string]bool{},
+		options: opts, middleware: options.Middleware, runner: runner.New(options.Settings),
+		storage: newStorage(s), pauses: pause.NewCache(s), largeOutput: wake.NewLock(),
+		added: map[string]*Recipe{}, limits: map[string]Limit{defaultQueue: {}},
 	}
-	e.metrics = newInstruments(e.rt.Telemetry.Meter)
+	e.metrics = newInstruments(e.runner.Telemetry)
 	e.aborted, e.abort = context.WithCancel(context.Background())
 	e.prepare = sync.OnceValue(e.setUp)
+	if s == nil {
+		e.faults = append(e.faults, errors.New("the engine has no store"))
+	}
 	return e
 }
 
 // Queue declares a queue that steps can be routed to with [StepSpec.On]. Other steps are on "default".
-func (e *Engine) Queue(name string, limit Limit) { e.limits[name] = limit }
+func (e *Engine) Queue(name string, limit Limit) {
+	if e.stillOpen("Queue") {
+		e.limits[name] = limit
+	}
+}
 
 // Add makes recipes and triggers known.
 func (e *Engine) Add(recipes ...*Recipe) {
 	for _, r := range recipes {
-		if known := e.recipes[r.name]; known != nil {
-			if known != r {
-				e.faults = append(e.faults, fmt.Errorf("recipe %q: the name is a duplicate", r.name))
-			}
-			continue
-		}
-		e.recipes[r.name] = r
-		for _, s := range r.all() {
-			if s.child != nil {
-				e.Add(s.child)
-			}
+		switch {
+		case !e.stillOpen("Add"):
+		case r == nil || slices.Contains(r.steps, nil):
+			e.faults = append(e.faults, errors.New("a recipe or a step is nil"))
+		case e.added[r.name] == nil:
+			e.added[r.name] = r
+			e.addChildren(r)
+		case e.added[r.name] != r:
+			e.faults = append(e.faults, fmt.Errorf("recipe %q: the name is a duplicate", r.name))
 		}
 	}
+}
+
+func (e *Engine) addChildren(r *Recipe) {
+	for _, s := range r.named() {
+		if s.child != nil {
+			e.Add(s.child)
+		}
+		if s.undo != nil && s.undo.child != nil {
+			e.Add(s.undo.child)
+		}
+	}
+}
+
+// stillOpen reports whether the engine can still be set up. If not, that is a fault from now on.
+func (e *Engine) stillOpen(call string) bool {
+	if e.frozen.Load() {
+		e.tooLate.Store(new(fmt.Errorf("%s was called after the engine's first use", call)))
+	}
+	return !e.frozen.Load()
 }
 
 // Recipes returns the names of the recipes and triggers, in order.
-func (e *Engine) Recipes() []string { return slices.Sorted(maps.Keys(e.recipes)) }
+func (e *Engine) Recipes() []string { return slices.Sorted(maps.Keys(e.added)) }
 
-// Validate reports every fault in the recipes and queues, without touching the
-// store. Run, Work and Start do so too.
-func (e *Engine) Validate() error { return e.prepare() }
-
-func (e *Engine) setUp() error {
-	e.Workers, e.Lease = cmp.Or(e.Workers, 256), cmp.Or(e.Lease, 15*time.Second)
-	errs := e.faults
+// Validate reports every fault in the recipes, queues and schedules, without
+// touching the store. More may be added afterwards. Run, Work and Start validate too.
+func (e *Engine) Validate() error {
+	errs := slices.Clone(e.faults)
+	if late := e.tooLate.Load(); late != nil {
+		errs = append(errs, *late)
+	}
 	if e.Workers < 0 || e.Lease < 0 {
 		errs = append(errs, errors.New("the workers and the lease cannot be negative"))
 	}
-	for _, own := range []string{controlLane, replyLane, deadLane} {
-		e.lanes[own] = &lane{slots: e.Workers}
-	}
-	for name, limit := range e.limits {
+	for _, name := range slices.Sorted(maps.Keys(e.limits)) {
 		if err := checkName(name); err != nil {
 			errs = append(errs, fmt.Errorf("queue %q: %w", name, err))
-		} else if limit.Concurrency < 0 || limit.Rate < 0 {
+		} else if limit := e.limits[name]; limit.Concurrency < 0 || limit.Rate < 0 {
 			errs = append(errs, fmt.Errorf("queue %q: a limit cannot be negative", name))
 		}
-		l := &lane{slots: max(e.Workers, limit.Concurrency), claim: store.Claim{Concurrency: limit.Concurrency}}
-		if limit.Rate > 0 {
-			l.claim.Interval = time.Duration(float64(time.Second) / float64(limit.Rate))
-		}
-		e.lanes[lanePrefix+name] = l
+	}
+	declared := func(queue string) bool {
+		_, ok := e.limits[queue]
+		return ok
 	}
 	for _, name := range e.Recipes() {
-		if err := e.recipes[name].check(func(queue string) bool { return e.lanes[lanePrefix+queue] != nil }); err != nil {
+		if err := e.added[name].check(declared); err != nil {
 			errs = append(errs, fmt.Errorf("recipe %q: %w", name, err))
 		}
 	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, e.checkSchedules())...)
 }
 
-func (e *Engine) eachStep(visit func(*Recipe, *StepSpec)) {
-	for _, name := range e.Recipes() {
-		for _, s := range e.recipes[name].all() {
-			visit(e.recipes[name], s)
+// usable returns the engine's faults, and freezes its set-up.
+func (e *Engine) usable() error {
+	if late := e.tooLate.Load(); late != nil {
+		return *late
+	}
+	return e.prepare()
+}
+
+func (e *Engine) setUp() error {
+	e.frozen.Store(true)
+	e.Workers = cmp.Or(e.Workers, 256)
+	e.Lease = cmp.Or(e.Lease, 15*time.Second)
+	if err := e.Validate(); err != nil {
+		return err
+	}
+	e.recipes = map[string]*known{}
+	for name, r := range e.added {
+		e.recipes[name] = e.prepareRecipe(r)
+	}
+	e.queues = map[string]*slots{}
+	for _, own := range []string{flow.ControlQueue, flow.ReplyQueue, flow.DeadQueue} {
+		e.queues[own] = newSlots(own, e.Workers, Limit{})
+	}
+	for name, limit := range e.limits {
+		e.queues[flow.QueuePrefix+name] = newSlots(flow.QueuePrefix+name, max(e.Workers, limit.Concurrency), limit)
+	}
+	e.prepareSchedules()
+	return nil
+}
+
+// lookUp returns a recipe, or nil. An engine with faults knows none, and can still cancel, resend and inspect.
+func (e *Engine) lookUp(name string) *known {
+	_ = e.prepare()
+	return e.recipes[name]
+}
+
+func (e *Engine) eachCall(visit func(*known, *call)) {
+	for _, k := range e.recipes {
+		for _, c := range k.calls {
+			visit(k, c)
 		}
 	}
 }
 
 // Check is Validate, and also looks for the commands and tries the queues' credentials, as Run does.
 func (e *Engine) Check(ctx context.Context) error {
-	errs := []error{e.prepare()}
-	e.eachStep(func(r *Recipe, s *StepSpec) {
-		if c, ok := s.handler.(subscriber.Checker); ok {
-			if err := c.Check(ctx); err != nil {
-				errs = append(errs, fmt.Errorf("recipe %q: step %q: %w", r.name, s.name, err))
+	errs := []error{e.usable()}
+	e.eachCall(func(k *known, c *call) {
+		if checker, ok := c.spec.handler.(subscriber.Checker); ok {
+			if err := checker.Check(ctx); err != nil {
+				errs = append(errs, fmt.Errorf("recipe %q: step %q: %w", k.recipe.name, c.label, err))
 			}
 		}
 	})
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	return e.rt.Check(ctx)
+	return e.runner.Check(ctx)
 }
 
 // Run works on runs until ctx ends. It then lets running steps finish and be
@@ -176,10 +239,9 @@ func (e *Engine) Run(ctx context.Context) error {
 		return err
 	}
 	defer e.stopCommands()
-	defer e.rt.Telemetry.Observe(e.observeStates, e.metrics.runs)()
-	s := e.newShift(ctx)
+	defer e.observe()()
+	s := e.newScheduler(ctx)
 	e.main.Store(s)
-	s.chores.Go(func() { e.store.Watch(s.stopping, s.bell.Ring) })
 	err := s.runUntilStopped()
 	s.drain()
 	return errors.Join(err, e.setAlarm(ctx))
@@ -189,10 +251,10 @@ func (e *Engine) Run(ctx context.Context) error {
 // their steps, and sets the Alarm for the next due time. It is for workers
 // that scale to zero, and may be called concurrently.
 func (e *Engine) Work(ctx context.Context) error {
-	if err := e.prepare(); err != nil {
+	if err := e.usable(); err != nil {
 		return err
 	}
-	s := e.newShift(ctx)
+	s := e.newScheduler(ctx)
 	err := s.runUntilIdle(time.Second)
 	s.drain()
 	return errors.Join(err, e.setAlarm(ctx))
@@ -204,8 +266,8 @@ func (e *Engine) Abort() { e.abort() }
 
 func (e *Engine) stopCommands() {
 	var wg sync.WaitGroup
-	e.eachStep(func(_ *Recipe, s *StepSpec) {
-		if command, ok := s.handler.(*subscriber.Exec); ok {
+	e.eachCall(func(_ *known, c *call) {
+		if command, ok := c.spec.handler.(*subscriber.Exec); ok {
 			wg.Go(command.Stop)
 		}
 	})
@@ -213,19 +275,20 @@ func (e *Engine) stopCommands() {
 }
 
 // Ready returns nil while the engine can take work. It returns the cause before
-// Run (unless there is an Alarm), during a drain, and when the store or a queue has failed for 15 s.
+// Run (unless there is an Alarm), during a drain, while the process is short of
+// resources, and when the store or a queue has failed for 15 s.
 func (e *Engine) Ready(ctx context.Context) error {
 	switch s := e.main.Load(); {
 	case s == nil && e.Alarm == nil:
 		return errors.New("the engine has not started")
-	case s != nil && s.stopping.Err() != nil:
+	case s != nil && s.stages.Taking.Err() != nil:
 		return errors.New("the engine is draining")
-	case e.reads.Failing() || e.writes.Failing(): // nothing else may notice that the store is back
-		_, _ = e.due(ctx)
-		e.writes.Probe(ctx, e.writer)
 	}
-	if err := errors.Join(cmp.Or(e.writes.Err("the store"), e.reads.Err("the store")), e.rt.Ready(ctx)); err != nil {
-		return errors.New(e.rt.Cause(err))
+	if err := cmp.Or(e.storage.ready(ctx), e.runner.Ready(ctx)); err != nil {
+		return errors.New(e.runner.Cause(err))
 	}
 	return nil
 }
+
+// now returns the time on the store's clock.
+func (e *Engine) now() time.Time { return e.storage.now() }

@@ -5,147 +5,122 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strconv"
-	"time"
 
-	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/flow"
+	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/internal/text"
 	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/store"
 )
 
+// A fan-out's messages are stored in pages before the step is checkpointed, and
+// only then does any child exist. So a step that runs again cannot change the list.
 const (
 	kindPage    = "page"
 	stateFrozen = "frozen"
 )
 
-func pageID(r *run, page int) string {
-	return fmt.Sprint("page:", text.Digest(r.ID), ":", r.Fanout.Nonce, ":", page)
+func pageID(runID string, f *flow.Fanout, page int) string {
+	return fmt.Sprint("page:", text.Digest(flow.IDPrefix+runID), ":", f.Nonce, ":", page)
 }
 
-// freeze stores a step's messages, and then checkpoints the step. Only after
-// that does any child exist, so a step that runs again cannot change the list.
-func (w *worker) freeze(spec *StepSpec, out output) {
-	r, f := w.run, out.fanout
-	f.Step, f.Nonce, f.Since = spec.name, r.Version, r.Updated
-	if r.Fanout = f; f.waits() {
-		r.Families = append(r.Families, family{spec.name, f.target(), f.Total})
+// storePages waits out an outage of the store, since the step's work is done.
+func (w *worker) storePages(run *flow.Run, f *flow.Fanout, pages [][]byte) error {
+	ctx := w.scheduler.stages.Settling
+	f.Nonce = rand.Int64()
+	writes := make([]store.Write, len(pages))
+	for i, page := range pages {
+		writes[i].Record = store.Record{ID: pageID(run.ID, f, i), Kind: kindPage, State: stateFrozen, Parent: flow.IDPrefix + run.ID}
+		writes[i].Append = page
 	}
-	writes := make([]store.Write, len(out.pages))
-	for i, page := range out.pages {
-		writes[i].Record = store.Record{ID: pageID(r, i), Kind: kindPage, State: stateFrozen, Parent: r.ID, Data: page}
-	}
-	for try := 1; firstFailure(w.writer.WriteAll(w.writing, writes)) != nil; try++ {
-		if !wake.Sleep(w.writing, storeRetry.Delay(try, nil)) {
-			return
-		}
-	}
-	r.passStep()
-	r.Cause, r.Attempts, r.Queue = "", 0, controlLane
-	w.release(0)
-}
-
-// fanOut creates the children that are still missing, and then joins them or goes on.
-func (w *worker) fanOut() {
-	r, f := w.run, w.run.Fanout
-	child := w.recipes[f.target()]
-	if child == nil || w.recipe == nil {
-		w.unknown(fmt.Sprintf("recipes %q and %q", r.Name, f.target()))
-		return
-	}
-	r.Unknown, r.Cause = time.Time{}, ""
-	var err error
-	for f.Started < f.Total && err == nil {
-		if w.stopping.Err() != nil || !w.holds() {
-			w.giveBack(0)
-			return
-		}
-		if err = w.spawn(child); err == nil && !w.checkpoint() {
-			return
-		}
-	}
-	if err == nil && r.state() != Waiting {
-		err = w.dropPages(w.ctx, r)
-	}
-	if err == nil && f.waits() {
-		err = w.join()
-	}
-	switch {
-	case errors.Is(err, errChildrenLeft):
-		w.wait()
-	case errors.Is(err, subscriber.ErrRejected):
-		w.die(subscriber.ReasonRejected, err)
-	case err != nil:
-		w.postpone(err)
-	default:
-		r.Fanout = nil
-		w.proceed()
-	}
-}
-
-// spawn creates the children of the next page, unless they exist.
-func (w *worker) spawn(recipe *Recipe) error {
-	r, f := w.run, w.run.Fanout
-	pages, err := w.get(w.ctx, pageID(r, f.Page))
-	if err != nil {
-		return err
-	}
-	if pages[0].Version == 0 {
-		return subscriber.Reject(fmt.Errorf("page %d of the fan-out is missing from the store", f.Page))
-	}
-	var writes []store.Write
-	family := familyID(r.id(), f.Step)
-	for line := range bytes.Lines(pages[0].Data) {
-		input, data, _ := splitMessage(line[:len(line)-1]) // checked before it was frozen
-		child := w.runOf(family+"/"+strconv.Itoa(f.Started+len(writes)), recipe, input, data)
-		if child.Correlation, child.Trace = r.Correlation, r.Trace; f.waits() {
-			child.Parent, child.ParentID = family, r.id()
-		} else {
-			child.Origin = r.incarnation()
-		}
-		writes = append(writes, child.write(store.Put, 0))
-	}
-	results := w.writer.WriteAll(w.ctx, writes)
-	w.ring()
-	if err := errors.Join(firstFailure(results), w.checkExisting(writes, results)); err != nil {
-		return err
-	}
-	f.Page, f.Started = f.Page+1, f.Started+len(writes)
-	return nil
-}
-
-// checkExisting makes sure that a child which was there already is ours, from before a crash.
-func (w *worker) checkExisting(writes []store.Write, results []error) error {
-	var ids []string
-	for i, err := range results {
-		if errors.Is(err, store.ErrConflict) {
-			ids = append(ids, writes[i].ID)
-		}
-	}
-	if ids == nil {
-		return nil
-	}
-	existing, err := w.get(w.ctx, ids...)
-	for i, record := range existing {
-		r, err := decode(record)
-		if err != nil || r.Parent != writes[0].Parent || r.Parent == "" && r.Origin != w.run.incarnation() {
-			return subscriber.Reject(fmt.Errorf("another run has taken the child's ID %q", ids[i][len(runPrefix):]))
-		}
-	}
-	return err
-}
-
-// incarnation tells a run from a purged one that had its ID, whose triggered runs may be left.
-func (r *run) incarnation() string { return strconv.FormatInt(r.Created.UnixMicro(), 10) }
-
-func (e *Engine) dropPages(ctx context.Context, r *run) error {
-	for pages, err := range e.consume(ctx, store.Filter{Kind: kindPage, State: stateFrozen, Parent: r.ID}) {
-		if err == nil {
-			err = e.remove(ctx, pages)
-		}
-		if err != nil {
+	for try := 1; ; try++ {
+		err := firstFailure(w.engine.storage.Write(ctx, writes...))
+		if err == nil || !wake.Sleep(ctx, storeRetry.Delay(try)) {
 			return err
 		}
 	}
-	return nil
+}
+
+func (e *Engine) dropPages(ctx context.Context, runID string) error {
+	pages := store.Filter{Kind: kindPage, State: stateFrozen, Parent: flow.IDPrefix + runID, Brief: true}
+	return e.storage.consume(ctx, pages, func(page []store.Record) error { return e.storage.remove(ctx, page) })
+}
+
+// spawn creates the runs of the next page, unless they exist.
+func (w *worker) spawn(ctx context.Context, parent *flow.Run) (flow.Event, error) {
+	e, f := w.engine, parent.Fanout
+	target := e.recipes[f.Target()]
+	if target == nil {
+		return flow.Postponed{Lacks: fmt.Sprintf("recipes %q and %q", parent.Recipe, f.Target())}, nil
+	}
+	page, err := storeio.Lookup(ctx, e.storage, pageID(parent.ID, f, f.Page))
+	if err != nil {
+		return nil, err
+	}
+	if page.Version == 0 {
+		return flow.Spawned{Cause: fmt.Sprintf("page %d of the fan-out is missing from the store", f.Page)}, nil
+	}
+	messages := page.Data // where store format 1 has them
+	if len(page.Log) > 0 {
+		messages = page.Log[0]
+	}
+
+	family := parent.FamilyID(f.Label)
+	seed := flow.Seed{Priority: parent.Priority, Head: flow.Head{Correlation: parent.Correlation, Trace: parent.Trace, Origin: originOf(f)}}
+	if f.Waits() {
+		seed.Family = family
+		seed.Head.ParentID = parent.ID
+	}
+	var writes []store.Write
+	for line := range bytes.Lines(messages) {
+		seed.ID = flow.ChildID(family, f.Started+len(writes))
+		seed.Input, seed.Data, _ = splitMessage(line[:len(line)-1]) // checked before the page was stored
+		child, effects := e.newRun(ctx, target, seed, 0)
+		writes = append(writes, child.Encode(effects))
+	}
+	strangers, err := e.createAll(ctx, parent, writes)
+	switch {
+	case err != nil || len(strangers) == 0:
+	case f.Waits():
+		return flow.Spawned{Cause: fmt.Sprintf("another run has taken the child's ID %q", strangers[0].ID[len(flow.IDPrefix):])}, nil
+	default:
+		// A purged run had this ID, and what it triggered is still there.
+		for i := range strangers {
+			strangers[i].ID += "~" + originOf(f)
+		}
+		_, err = e.createAll(ctx, parent, strangers)
+	}
+	return flow.Spawned{Count: len(writes)}, err
+}
+
+// originOf tells the runs of one fan-out from those of any other.
+func originOf(f *flow.Fanout) string { return strconv.FormatInt(f.Nonce, 36) }
+
+// createAll creates a parent's runs, and returns the writes whose IDs belong to
+// runs that it did not start. Its own are there already if a worker has died.
+func (e *Engine) createAll(ctx context.Context, parent *flow.Run, writes []store.Write) (strangers []store.Write, _ error) {
+	results := e.storage.Write(ctx, writes...)
+	var taken []store.Write
+	var ids []string
+	for i, err := range results {
+		if errors.Is(err, store.ErrConflict) {
+			taken = append(taken, writes[i])
+			ids = append(ids, writes[i].ID)
+		}
+	}
+	if err := firstFailure(results); err != nil || len(ids) == 0 {
+		return nil, err
+	}
+	existing, err := e.storage.peek(ctx, ids...)
+	format1Origin := strconv.FormatInt(parent.Created.UnixMicro(), 10)
+	for i, record := range existing {
+		run, _ := flow.DecodeHead(record) // one that cannot be read has no origin
+		isChild := record.Parent != "" && record.Parent == taken[i].Parent
+		if !isChild && run.Origin != originOf(parent.Fanout) && run.Origin != format1Origin {
+			strangers = append(strangers, taken[i])
+		}
+	}
+	return strangers, err
 }

@@ -5,130 +5,211 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
-	"time"
+	"strings"
+	"sync"
 
 	"github.com/subscriber/subscriber"
-	"github.com/subscriber/subscriber/internal/wake"
+	"github.com/subscriber/subscriber/internal/flow"
+	"github.com/subscriber/subscriber/internal/splice"
 	"github.com/subscriber/subscriber/store"
 )
 
-var errChildrenLeft = errors.New("some children have not ended")
+var (
+	// A child in one of these states keeps its parent waiting.
+	unfinished   = []flow.State{flow.Running, flow.Waiting, flow.Dead}
+	unsuccessful = []flow.State{flow.Failed, flow.Cancelled}
+)
 
-// A child in one of these states keeps its parent waiting.
-var unfinished = []State{Running, Waiting, Dead}
-
-// wait parks the parent. It asks again now and then, so a lost wake-up costs only time.
-func (w *worker) wait() {
-	r := w.run
-	r.State, r.Attempts = string(Waiting), 0
-	if w.release(min(max(r.Updated.Sub(r.Fanout.Since)/10, w.Lease*2/3), 10*time.Minute)) {
-		// The last child may have ended while the parent was not yet there to be woken.
-		w.nudge(r.id(), familyID(r.id(), r.Fanout.Step))
-	}
-}
-
-func (e *Engine) anyLeft(ctx context.Context, family string) (bool, error) {
-	for _, state := range unfinished {
-		if some, err := e.list(ctx, store.Filter{Kind: kindRun, State: string(state), Parent: family, Limit: 1}); err != nil || len(some) > 0 {
-			return true, err
+// childIn returns a child in one of these states, or nil.
+func (e *Engine) childIn(ctx context.Context, family string, states []flow.State) (*store.Record, error) {
+	for _, state := range states {
+		if child, err := e.storage.first(ctx, runsIn(state, family)); err != nil || child != nil {
+			return child, err
 		}
 	}
-	return false, nil
+	return nil, nil
 }
 
-// join appends the entry that tells of the children, or returns errChildrenLeft.
-func (w *worker) join() error {
-	r, f := w.run, w.run.Fanout
-	family := familyID(r.id(), f.Step)
-	if left, err := w.anyLeft(w.ctx, family); left {
-		return cmp.Or(err, errChildrenLeft)
+// countChildren finds out how the children that a run waits for stand.
+func (w *worker) countChildren(ctx context.Context, parent *flow.Run) (flow.Event, error) {
+	e, f := w.engine, parent.Fanout
+	family := parent.FamilyID(f.Label)
+	left, err := e.childIn(ctx, family, unfinished)
+	if err != nil {
+		return nil, err
 	}
-	// A child that changes state can slip past anyLeft, but never leaves one of these two.
-	counts, err := w.countStates(w.ctx, family, Done, Cancelled)
-	if err != nil || counts[Done]+counts[Cancelled] < f.Total {
-		return cmp.Or(err, errChildrenLeft)
+	counted := flow.Counted{Left: true}
+	if left == nil {
+		counted, err = e.countEnded(ctx, family, f)
 	}
-	entryType, _ := marshal(f.Key + ".processed")
-	entry := fmt.Appendf(nil, `{"type":%s,"id":%d`, entryType, counts[Done])
-	if f.Collect {
-		results, err := w.collect(family, f.Total)
+	if err == nil && (len(counted.Failed) > 0 || counted.Left && parent.FailsWithChild(w.recipe.flow)) {
+		counted.Unsuccessful, err = e.describeUnsuccessful(ctx, family)
+	}
+	return counted, err
+}
+
+func (e *Engine) describeUnsuccessful(ctx context.Context, family string) (string, error) {
+	record, err := e.childIn(ctx, family, unsuccessful)
+	if record == nil {
+		return "", err
+	}
+	child, err := flow.DecodeHead(*record)
+	if child.State == flow.Cancelled {
+		return fmt.Sprintf("child %s was cancelled", child.ID), err
+	}
+	return fmt.Sprintf("child %s failed: %s", child.ID, child.Failure), err
+}
+
+// countEnded makes sure that all children have ended: one that changes its state
+// can slip past a look at each state in turn.
+func (e *Engine) countEnded(ctx context.Context, family string, f *flow.Fanout) (counted flow.Counted, err error) {
+	counted.Processed, err = e.storage.count(ctx, runsIn(flow.Done, family))
+	if err != nil {
+		return counted, err
+	}
+	ended, expected := counted.Processed, f.Total
+	if f.Stopping {
+		expected = f.Found
+	}
+	for i := 0; i < len(unsuccessful) && ended < expected; i++ {
+		for child, err := range e.storage.walk(ctx, runsIn(unsuccessful[i], family)) {
+			if err != nil {
+				return counted, err
+			}
+			index, _ := strconv.Atoi(child.ID[strings.LastIndexByte(child.ID, '/')+1:])
+			counted.Failed = append(counted.Failed, index)
+			ended++
+			if child.State == string(flow.Failed) {
+				counted.Processed++
+			}
+		}
+	}
+	slices.Sort(counted.Failed)
+	counted.Left = ended < expected
+	if f.Collect && !counted.Left {
+		err = e.collect(ctx, family, f.Total, &counted)
+	}
+	return counted, err
+}
+
+func (e *Engine) collect(ctx context.Context, family string, total int, into *flow.Counted) error {
+	for from := 0; from < total; from += listPage {
+		records, err := e.storage.Get(ctx, childIDs(family, from, min(from+listPage, total))...)
 		if err != nil {
 			return err
 		}
-		entry = fmt.Appendf(entry, `,"results":[%s]`, results)
-	}
-	return r.appendData(append(entry, '}'))
-}
-
-func (w *worker) collect(family string, total int) (results []byte, _ error) {
-	for from := 0; from < total; from += listPage {
-		ids := make([]string, min(listPage, total-from))
-		for i := range ids {
-			ids[i] = runPrefix + family + "/" + strconv.Itoa(from+i)
-		}
-		records, err := w.get(w.ctx, ids...)
-		if err != nil {
-			return nil, err
-		}
 		for _, record := range records {
+			child, err := flow.Decode(record)
+			if err != nil {
+				return err
+			}
 			result := []byte("null")
-			if record.State == string(Done) {
-				child, err := decode(record)
-				if err != nil {
-					return nil, subscriber.Reject(err)
-				}
-				result = child.dataList()
+			if child.State != flow.Cancelled {
+				result = child.Data()
 			}
-			results = extend(results, result)
+			into.Results = splice.Extend(into.Results, result)
 		}
-		if err := checkSize(len(results)); err != nil {
-			return nil, subscriber.Reject(fmt.Errorf("collecting the children's results: %w", err))
+		if err := flow.CheckSize(len(into.Results)); err != nil {
+			into.Cause = "collecting the children's results: " + err.Error()
+			return nil
 		}
 	}
-	return results, nil
+	return nil
 }
 
-// nudge has wakeParent called soon. The children that end meanwhile share one call.
-func (s *shift) nudge(parentID, family string) {
-	if parentID == "" {
-		return
+// childIDs returns the IDs of the records of some children.
+func childIDs(family string, from, to int) (ids []string) {
+	for i := from; i < to; i++ {
+		ids = append(ids, flow.IDPrefix+flow.ChildID(family, i))
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if _, looking := s.nudges[family]; looking {
-		s.nudges[family] = true
-		return
-	}
-	s.nudges[family] = false
-	s.busy.Add(1)
-	go func() {
-		defer s.done()
-		for again := true; again; {
-			_ = s.wakeParent(s.writing, parentID, family) // the parent also asks by itself
-			wake.Sleep(s.writing, 2*time.Millisecond)
-			s.mu.Lock()
-			if again, s.nudges[family] = s.nudges[family], false; !again {
-				delete(s.nudges, family)
-			}
-			s.mu.Unlock()
-		}
-	}()
+	return ids
 }
 
-// wakeParent makes a waiting parent due if none of these children seems to be left. The parent makes sure.
-func (e *Engine) wakeParent(ctx context.Context, parentID, family string) error {
-	if parentID == "" {
-		return nil
+// An alert is one look at a family, on behalf of all its children that end at
+// about the same time in this process. The child that opens it stays due in the
+// store until it has looked, so a crash loses no wake-up. The others need no write for that.
+type alert struct {
+	joined       sync.WaitGroup // the others, until their ends are committed
+	unsuccessful bool           // guarded by the families' lock
+}
+
+// done says that a child which has joined the alert has written. The alert may be nil.
+func (a *alert) done() {
+	if a != nil {
+		a.joined.Done()
 	}
-	if left, err := e.anyLeft(ctx, family); err != nil || left {
+}
+
+// join returns the open alert of a family, or a new one that the caller must close.
+func (f *families) join(family string, unsuccessful bool) (a *alert, isNew bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	a = f.alerts[family]
+	isNew = a == nil
+	if isNew {
+		if f.alerts == nil {
+			f.alerts = map[string]*alert{}
+		}
+		a = new(alert)
+		f.alerts[family] = a
+	} else {
+		a.joined.Add(1)
+	}
+	a.unsuccessful = a.unsuccessful || unsuccessful
+	return a, isNew
+}
+
+// close waits for those who have joined an alert, and reports whether any of them failed or was cancelled.
+func (f *families) close(family string, a *alert) (unsuccessful bool) {
+	f.mu.Lock()
+	delete(f.alerts, family)
+	f.mu.Unlock()
+	a.joined.Wait()
+	return a.unsuccessful
+}
+
+func (w *worker) wakeParent(child *flow.Run) error {
+	mayHaveFailed := true // after a crash, nothing is known of the siblings that counted on this child
+	if w.alert != nil {
+		mayHaveFailed = w.engine.families.close(child.Family, w.alert)
+		w.alert = nil
+	}
+	return w.engine.wakeParent(w.scheduler.stages.Settling, child, mayHaveFailed)
+}
+
+// wakeParent makes a parent due if none of these children seems to be left, or one has not succeeded.
+func (e *Engine) wakeParent(ctx context.Context, child *flow.Run, mayHaveFailed bool) error {
+	left, err := e.childIn(ctx, child.Family, unfinished)
+	if err != nil || left != nil && !mayHaveFailed {
 		return err
 	}
-	_, err := e.update(ctx, parentID, func(r *run) (time.Duration, bool, error) {
-		return 0, r.state() == Waiting && !r.Leased && familyID(parentID, r.Fanout.Step) == family, nil
-	})
+	_, err = e.command(ctx, child.ParentID, flow.ChildrenEnded{Family: child.Family, Unsuccessful: left != nil})
 	if errors.Is(err, subscriber.ErrNotFound) {
 		return nil
 	}
 	return err
+}
+
+// stopChildren tells the next page of a run's children to stop, oldest first, as
+// workers take them. It passes each that has children of its own to nested, unless that is nil.
+func (e *Engine) stopChildren(ctx context.Context, parent *flow.Run, nested func(id string)) (flow.Walked, error) {
+	f := parent.Fanout
+	walked := flow.Walked{From: f.Walked, To: min(f.Walked+flow.PageSize, f.Total)}
+	stop := flow.Stop{Ending: cmp.Or(parent.Ending, parent.State), NoUndo: parent.NoUndo}
+	family := parent.FamilyID(f.Label)
+	for from := walked.From; from < walked.To; from += listPage {
+		children, err := e.commandAll(ctx, childIDs(family, from, min(from+listPage, walked.To)), family, stop)
+		if err != nil {
+			return walked, err
+		}
+		walked.Found += len(children)
+		for _, child := range children {
+			if nested != nil && child.Fanout != nil {
+				nested(child.ID)
+			}
+		}
+	}
+	return walked, nil
 }

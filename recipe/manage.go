@@ -6,175 +6,190 @@ import (
 	"fmt"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/subscriber/subscriber"
-	"github.com/subscriber/subscriber/store"
+	"github.com/subscriber/subscriber/internal/flow"
+	"github.com/subscriber/subscriber/internal/pause"
+	"github.com/subscriber/subscriber/internal/wake"
 )
 
-// Resend makes a dead run go on from the step that failed, with fresh attempts.
-func (e *Engine) Resend(ctx context.Context, id string) error {
-	return e.withAlarm(ctx, 0, func() error {
-		_, err := e.update(ctx, id, func(r *run) (time.Duration, bool, error) {
-			if r.state() != Dead {
-				return 0, false, fmt.Errorf("%w: run %q is %s, not dead", ErrConflict, id, r.State)
-			}
-			// The worker that claims it knows the step's queue, which this engine may not.
-			r.State, r.Queue, r.Leased, r.Attempts = string(Running), controlLane, false, 0
-			if r.Reason == subscriber.ReasonUnmatched {
-				r.Planned = 0 // the operator has chosen to go on without the steps that no worker has
-			}
-			r.Cause, r.Reason, r.ExitCode, r.Publish, r.Unknown = "", "", 0, false, time.Time{}
-			return 0, true, nil
-		})
-		return err
-	})
+// An Option narrows a call that changes a run.
+type Option func(*action)
+
+type action struct {
+	noUndo  bool
+	changed time.Time
 }
 
-// Cancel ends a run that is not done, with its children. A running step's
-// context is cancelled: at once in this process, within seconds in another.
-// A parent goes on without a cancelled child.
-func (e *Engine) Cancel(ctx context.Context, id string) error {
-	_ = e.prepare() // for the lease; faulty recipes are no reason not to cancel
-	return e.withAlarm(ctx, 0, func() error {
-		r, err := e.cancel(ctx, id)
+func actionOf(opts []Option) (a action) {
+	for _, opt := range opts {
+		opt(&a)
+	}
+	return a
+}
+
+// NoUndo makes a cancel end the run and its children as they are, with nothing undone.
+func NoUndo() Option { return func(a *action) { a.noUndo = true } }
+
+// IfUnchanged makes the call fail with [ErrConflict] unless the run's [Status.Changed] is still this.
+func IfUnchanged(changed time.Time) Option { return func(a *action) { a.changed = changed } }
+
+func (e *Engine) act(ctx context.Context, id string, event flow.Event, opts []Option) (c change, err error) {
+	if changed := actionOf(opts).changed; !changed.IsZero() {
+		event = flow.IfUnchanged{Changed: changed, Event: event}
+	}
+	err = e.withAlarm(ctx, 0, func() error {
+		c, err = e.command(ctx, id, event)
+		return err
+	})
+	return c, err
+}
+
+// Resend makes a dead run go on from the step or undo that failed, with fresh attempts.
+func (e *Engine) Resend(ctx context.Context, id string, opts ...Option) error {
+	_, err := e.act(ctx, id, flow.Resend{}, opts)
+	return err
+}
+
+// Skip passes the step or undo at which a run is dead or waits for a worker that knows it, and records that.
+func (e *Engine) Skip(ctx context.Context, id string, opts ...Option) error {
+	_, err := e.act(ctx, id, flow.Skip{}, opts)
+	return err
+}
+
+// Cancel ends a run, with its children. A running step's context is cancelled:
+// at once in this process, and within 3 s in another. A run that has something
+// to undo goes on until that is done. See [Engine.PreviewCancel] for what its parent does.
+func (e *Engine) Cancel(ctx context.Context, id string, opts ...Option) error {
+	c, err := e.act(ctx, id, flow.Cancel{NoUndo: actionOf(opts).noUndo}, opts)
+	if err != nil || c.after.State != flow.Cancelled || c.after.Fanout == nil {
+		return err
+	}
+	// Workers would do this too, but there may be none running.
+	for pending := []string{id}; len(pending) > 0 && err == nil; pending = pending[1:] {
+		err = e.cancelChildren(ctx, pending[0], func(child string) { pending = append(pending, child) })
+	}
+	return err
+}
+
+// cancelChildren stops the children of a cancelled run, and passes those that have children to nested.
+func (e *Engine) cancelChildren(ctx context.Context, id string, nested func(id string)) error {
+	run, err := e.storage.load(ctx, id)
+	for err == nil && run.State == flow.Cancelled && run.Fanout != nil && run.Fanout.Stopping {
+		var walked flow.Walked
+		walked, err = e.stopChildren(ctx, &run, nested)
+		if err == nil {
+			var c change
+			c, err = e.command(ctx, id, walked)
+			run = c.after
+		}
+	}
+	return err
+}
+
+// CancelRecipe cancels every run of a recipe that has not ended, and returns how
+// many there were. It pauses the recipe meanwhile, so that it also ends one that
+// keeps triggering itself.
+func (e *Engine) CancelRecipe(ctx context.Context, name string, opts ...Option) (cancelled int, err error) {
+	paused, err := pause.Change(ctx, e.storage.store, name, true)
+	if err != nil {
+		return 0, err
+	}
+	if paused {
+		defer func() { err = errors.Join(err, e.Resume(context.WithoutCancel(ctx), name)) }()
+	}
+	// A step that had begun before the pause took hold may still start runs.
+	for quietRounds := 0; quietRounds < 2; {
+		n, err := e.cancelAll(ctx, name, opts)
+		cancelled += n
 		if err != nil {
-			return err
+			return cancelled, err
 		}
-		return e.wakeParent(ctx, r.ParentID, r.Parent)
-	})
+		quietRounds++
+		if n > 0 {
+			quietRounds = 0
+		}
+		if quietRounds < 2 && !wake.Sleep(ctx, pause.MaxAge) {
+			return cancelled, ctx.Err()
+		}
+	}
+	return cancelled, nil
 }
 
-func (e *Engine) cancel(ctx context.Context, id string) (*run, error) {
-	changed := false
-	r, err := e.update(ctx, id, func(r *run) (time.Duration, bool, error) {
-		switch changed = r.state() != Cancelled; {
-		case r.state() == Done:
-			return 0, false, fmt.Errorf("%w: run %q is already done", ErrConflict, id)
-		case r.Leased && r.state() != Dead: // it counts against its queue's limit until the step has stopped
-			r.State = string(Cancelled)
-			return e.Lease, changed, nil
-		}
-		r.Publish = false
-		return r.end(Cancelled), changed, nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	if changed {
-		e.mu.Lock()
-		if w := e.held[r.ID]; w != nil {
-			w.cancel(ErrCancelled)
-		}
-		e.mu.Unlock()
-		e.ended(ctx, r)
-	}
-	return r, e.cancelChildren(ctx, r)
-}
-
-// eachChild calls do for a run's children in these states, a page at a time,
-// until none is left. do must take them out of the state.
-func (e *Engine) eachChild(ctx context.Context, r *run, states []State, do func(store.Record) error) error {
-	for _, f := range r.Families {
-		for again := true; again; {
-			again = false
-			for _, state := range states {
-				for page, err := range e.consume(ctx, store.Filter{Kind: kindRun, State: string(state), Parent: familyID(r.id(), f.Step)}) {
-					var g errgroup.Group
-					for _, child := range page {
-						g.Go(func() error { return do(child) })
-					}
-					if err := errors.Join(err, g.Wait()); err != nil {
-						return err
-					}
-					again = true // one may have moved to a state that was looked at before
-				}
+func (e *Engine) cancelAll(ctx context.Context, name string, opts []Option) (int, error) {
+	noUndo := actionOf(opts).noUndo
+	var ids []string
+	for _, state := range unfinished {
+		filter := runsIn(state, "")
+		filter.Name = name
+		for record, err := range e.storage.walk(ctx, filter) {
+			if err != nil {
+				return 0, err
+			}
+			if run, err := flow.DecodeHead(record); err == nil && (run.Ending != flow.Cancelled || noUndo) {
+				ids = append(ids, run.ID)
 			}
 		}
 	}
-	return nil
-}
-
-func (e *Engine) cancelChildren(ctx context.Context, r *run) error {
-	return e.eachChild(ctx, r, unfinished, func(child store.Record) error {
-		_, err := e.cancel(ctx, child.ID[len(runPrefix):])
+	return eachAtOnce(ids, func(id string) (bool, error) {
+		err := e.Cancel(ctx, id, opts...)
 		if errors.Is(err, ErrConflict) || errors.Is(err, subscriber.ErrNotFound) {
-			return nil
+			return false, nil // it has ended meanwhile
 		}
-		return err
+		return err == nil, err
 	})
 }
 
-// Purge removes a run that has ended, with its children. A child is only
-// cancelled, which lets its parent go on, and is removed with it. Runs that are done
-// or cancelled are purged by themselves after 14 days.
-func (e *Engine) Purge(ctx context.Context, id string) error {
-	for {
-		r, err := e.load(ctx, id)
-		switch {
-		case err != nil:
-			return err
-		case !r.state().Ended():
-			return fmt.Errorf("%w: run %q is %s; cancel it first", ErrConflict, id, r.State)
-		case r.Reply != nil || r.Publish:
-			return fmt.Errorf("%w: run %q has yet to publish its response or dead letter", ErrConflict, id)
-		case r.Parent != "":
-			return e.Cancel(ctx, id)
-		}
-		if err := e.erase(ctx, r); !errors.Is(err, store.ErrConflict) {
-			return err
-		}
-	}
+// A CancelPreview says what cancelling a run would do.
+type CancelPreview struct {
+	Undo        []string // the steps that would be undone, in that order
+	Children    int      // that have not ended, and would be cancelled
+	Parent      string   // the run that waits for this one, if any
+	ParentFails bool     // its step would fail; otherwise it goes on without this run
 }
 
-// erase deletes a run's descendants and then the run, so that a crash leaves no orphans.
-func (e *Engine) erase(ctx context.Context, r *run) error {
-	err := e.eachChild(ctx, r, States(), func(record store.Record) error {
-		return firstFailure([]error{e.eraseRecord(ctx, record)})
+// PreviewCancel says what Cancel would do now, and changes nothing.
+func (e *Engine) PreviewCancel(ctx context.Context, id string) (CancelPreview, error) {
+	run, err := e.storage.load(ctx, id)
+	if err != nil {
+		return CancelPreview{}, err
+	}
+	cancelled, _, err := flow.Apply(run, flow.Cancel{}, e.env(run.Recipe))
+	if err != nil {
+		return CancelPreview{}, err
+	}
+	preview := CancelPreview{Parent: run.ParentID}
+	if cancelled.State != flow.Cancelled {
+		preview.Undo = cancelled.Undoable()
+	}
+	if run.Fanout != nil && run.Fanout.Waits() {
+		counts, err := e.countStates(ctx, run.FamilyID(run.Fanout.Label), Running, Waiting, Dead)
+		if err != nil {
+			return preview, err
+		}
+		preview.Children = counts[Running] + counts[Waiting] + counts[Dead]
+	}
+	if run.ParentID != "" {
+		parent, err := e.storage.load(ctx, run.ParentID)
+		if err != nil {
+			return preview, fmt.Errorf("read its parent: %w", err)
+		}
+		preview.ParentFails = parent.FailsWithChild(e.lookUp(parent.Recipe).definition())
+	}
+	return preview, nil
+}
+
+// Pause holds back the steps of a recipe, the ticks of a schedule or the
+// messages of a handler with this name, in every process on the store, until
+// Resume. Steps that are running finish, and starts and signals are still taken.
+func (e *Engine) Pause(ctx context.Context, name string) error {
+	_, err := pause.Change(ctx, e.storage.store, name, true)
+	return err
+}
+
+// Resume ends a pause.
+func (e *Engine) Resume(ctx context.Context, name string) error {
+	return e.withAlarm(ctx, time.Second, func() error {
+		_, err := pause.Change(ctx, e.storage.store, name, false)
+		return err
 	})
-	if err == nil && (r.Fanout != nil || r.Parent == "") {
-		err = e.dropPages(ctx, r)
-	}
-	if err != nil {
-		return err
-	}
-	return e.write(ctx, store.Write{Op: store.Delete, Record: r.Record})
-}
-
-func (e *Engine) eraseRecord(ctx context.Context, record store.Record) error {
-	r, err := decode(record)
-	if err != nil {
-		return err
-	}
-	return e.erase(ctx, r)
-}
-
-// sweepNowAndThen purges the runs whose time is up, at most once a minute.
-func (s *shift) sweepNowAndThen() {
-	now, last := time.Now().UnixNano(), s.sweptAt.Load()
-	if now-last < int64(time.Minute) || !s.sweptAt.CompareAndSwap(last, now) {
-		return
-	}
-	s.busy.Add(1)
-	go func() {
-		defer s.done()
-		if err := s.sweep(s.stopping); err != nil && s.stopping.Err() == nil {
-			s.rt.Log.Warn("cannot purge old runs", "error", err)
-		}
-	}()
-}
-
-func (e *Engine) sweep(ctx context.Context) error {
-	for {
-		expired, err := ask(ctx, &e.writes, func(ctx context.Context) ([]store.Record, error) {
-			return e.store.Claim(ctx, store.Claim{Queue: expiryLane, Max: listPage, Lease: time.Hour})
-		})
-		var g errgroup.Group
-		for _, record := range expired {
-			g.Go(func() error { return e.eraseRecord(ctx, record) })
-		}
-		if err := errors.Join(err, g.Wait()); err != nil || len(expired) < listPage {
-			return err
-		}
-	}
 }

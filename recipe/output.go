@@ -1,31 +1,25 @@
 package recipe
 
 import (
-	"bytes"
-	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"strings"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/flow"
+	"github.com/subscriber/subscriber/internal/splice"
 	"github.com/subscriber/subscriber/internal/text"
-)
-
-const (
-	triggerType    = "trigger"
-	sequenceKey    = "sequence."
-	subSequenceKey = "sub-sequence."
-	pageSize       = 500
 )
 
 // output is what a step has returned so far.
 type output struct {
-	data   []byte // entries
-	fanout *fanout
-	pages  [][]byte // the fan-out's messages, a line each
+	data   []byte // the inside of a list
+	result int    // how many of its last bytes are a typed result
 	err    error
+
+	fanout *flow.Fanout
+	pages  [][]byte // the fan-out's messages, a line each
+	onPage int
+	passOn bool // the trigger names no messages, and so means the run's own
 }
 
 func (o *output) fail(err error) {
@@ -34,124 +28,137 @@ func (o *output) fail(err error) {
 	}
 }
 
-func (o *output) add(printed []byte) {
-	value, err := compact(printed)
+func (o *output) encode(v any) []byte {
+	encoded, err := splice.Marshal(v)
+	if err != nil {
+		o.fail(fmt.Errorf("cannot encode the step's output: %w", err))
+		return nil
+	}
+	return o.compact(encoded)
+}
+
+func (o *output) compact(printed []byte) []byte {
+	value, err := splice.Compact(printed)
+	if err != nil {
+		start := text.Shorten(string(printed[:min(len(printed), 4096)]), 200)
+		o.fail(fmt.Errorf("the step's output is not JSON: %w; it was %q", err, start))
+	}
+	return value
+}
+
+// addResult adds the result of a [Do], which is never a trigger.
+func (o *output) addResult(v any) {
+	value := o.encode(v)
+	o.data = splice.Extend(o.data, value)
+	o.result = len(value)
+}
+
+func (o *output) addValue(v any) { o.add(o.encode(v)) }
+
+func (o *output) addPrinted(printed []byte) { o.add(o.compact(printed)) }
+
+func (o *output) add(value []byte) {
 	switch {
-	case err != nil:
-		o.fail(fmt.Errorf("the step's output is not JSON: %w; it was %q", err, text.Shorten(string(printed[:min(len(printed), 4096)]), 200)))
 	case value == nil || string(value) == "null":
-	case len(value) > MaxMessage && !mayTrigger(value):
-		o.fail(checkSize(len(value)))
 	case value[0] != '[':
 		o.addEntry(value)
-	case !mayTrigger(value):
-		o.data = extend(o.data, inside(value))
+	case !splice.MayHave(value, triggerType):
+		o.addData(splice.Inside(value))
 	default:
-		for _, entry := range elements(value) {
+		for entry := range splice.Elements(value) {
 			o.addEntry(entry)
 		}
 	}
 }
 
-// admit keeps a step's output out of memory if it can only be too large, and
-// otherwise lets in one large fan-out at a time, until the worker has frozen it.
-func (w *worker) admit(printed io.Reader) error {
-	const roomy = 4 * MaxMessage // for white space
-	buf, size, triggers := make([]byte, 1<<20), 0, false
-	for err := error(nil); err == nil && (size <= roomy || !triggers); {
-		var n int
-		copy(buf, buf[len(buf)-len(triggerType):]) // the word may straddle two reads
-		n, err = io.ReadFull(printed, buf[len(triggerType):])
-		size, triggers = size+n, triggers || bytes.Contains(buf[:len(triggerType)+n], []byte(triggerType))
-	}
-	if size <= roomy || w.hasLarge {
-		return nil
-	}
-	if !triggers {
-		return subscriber.Reject(checkSize(size))
-	}
-	select {
-	case w.large <- struct{}{}:
-		w.hasLarge = true
-		return nil
-	case <-w.ctx.Done():
-		return context.Cause(w.ctx)
+func (o *output) addData(entries []byte) {
+	if o.data == nil {
+		o.data = entries[:len(entries):len(entries)]
+	} else {
+		o.data = splice.Extend(o.data, entries)
 	}
 }
 
-func (w *worker) dropLarge() {
-	if w.hasLarge {
-		w.hasLarge = false
-		w.large.Unlock()
+func isTrigger(entry []byte) bool {
+	if !splice.MayHave(entry, triggerType) {
+		return false
 	}
+	entryType, _ := splice.Text(splice.Member(entry, "type"))
+	return entryType == triggerType
 }
-
-func mayTrigger(value []byte) bool { return bytes.Contains(value, []byte(`:"`+triggerType+`"`)) }
 
 func (o *output) addEntry(entry []byte) {
-	var trigger struct {
-		Type, Key string
-		Messages  json.RawMessage
-		Collect   bool
+	if !isTrigger(entry) {
+		o.addData(entry)
+		return
 	}
-	var err error
-	if mayTrigger(entry) {
-		err = json.Unmarshal(entry, &trigger)
-	}
-	switch {
-	case trigger.Type != triggerType:
-		o.data = extend(o.data, entry)
-	case err != nil:
-		o.fail(fmt.Errorf("the trigger result is malformed: %w", err))
-	case o.fanout != nil:
+	if o.fanout != nil {
 		o.fail(errors.New("the step returned more than one trigger result; give each its own step"))
-	default:
-		o.fanout = &fanout{Key: trigger.Key, Collect: trigger.Collect}
-		if err := o.paginate(trigger.Messages); err != nil {
-			o.fail(fmt.Errorf("trigger %q: %w", trigger.Key, err))
-		}
+		return
+	}
+	quotedKey := splice.Member(entry, "key")
+	key, isText := splice.Text(quotedKey)
+	collect := string(splice.Member(entry, "collect"))
+	o.fanout = &flow.Fanout{Key: key, Collect: collect == "true"}
+	switch {
+	case quotedKey != nil && !isText:
+		o.fail(errors.New(`the trigger result is malformed: "key" must be a string`))
+	case collect != "" && collect != "true" && collect != "false" && collect != "null":
+		o.fail(errors.New(`the trigger result is malformed: "collect" must be true or false`))
+	}
+	if err := o.addMessages(splice.Member(entry, "messages")); err != nil {
+		o.fail(fmt.Errorf("trigger %q: %w", key, err))
 	}
 }
 
-func (o *output) paginate(list json.RawMessage) error {
-	if string(list) == "null" {
-		return nil
-	}
-	if len(list) == 0 || list[0] != '[' {
+func (o *output) addMessages(list []byte) error {
+	switch {
+	case list == nil:
+		o.passOn = true
+	case list[0] == '[':
+		for message := range splice.Elements(list) {
+			if err := o.addMessage(message); err != nil {
+				return err
+			}
+		}
+	case string(list) != "null":
 		return errors.New(`"messages" must be a list`)
-	}
-	decoder := json.NewDecoder(bytes.NewReader(list))
-	_, _ = decoder.Token() // the list is valid
-	var message json.RawMessage
-	for onPage := 0; decoder.More(); onPage++ {
-		if o.fanout.Total == MaxChildren {
-			return fmt.Errorf("the fan-out is %w: the limit is %d messages", subscriber.ErrTooLarge, MaxChildren)
-		}
-		_ = decoder.Decode(&message)
-		if _, _, err := splitMessage(message); err != nil {
-			return fmt.Errorf("messages[%d]: %w", o.fanout.Total, err)
-		}
-		if n := len(o.pages); n == 0 || onPage == pageSize || len(o.pages[n-1])+len(message) > MaxMessage {
-			o.pages, onPage = append(o.pages, nil), 0
-		}
-		page := &o.pages[len(o.pages)-1]
-		*page = append(append(*page, message...), '\n')
-		o.fanout.Total++
 	}
 	return nil
 }
 
-// target returns the name of the recipe that a trigger key starts, or "".
-func (f *fanout) target() string {
-	for _, prefix := range [...]string{sequenceKey, subSequenceKey} {
-		if name, ok := strings.CutPrefix(f.Key, prefix); ok {
-			return name
-		}
+func (o *output) addMessage(message []byte) error {
+	if o.fanout.Total == MaxChildren {
+		return fmt.Errorf("the fan-out is %w: the limit is %d messages", subscriber.ErrTooLarge, MaxChildren)
 	}
-	if strings.HasPrefix(f.Key, triggerPrefix) {
-		return f.Key
+	if _, _, err := splitMessage(message); err != nil {
+		return fmt.Errorf("messages[%d]: %w", o.fanout.Total, err)
 	}
-	return ""
+	if n := len(o.pages); n == 0 || o.onPage == flow.PageSize || len(o.pages[n-1])+len(message) > MaxMessage {
+		o.pages = append(o.pages, nil)
+		o.onPage = 0
+	}
+	page := &o.pages[len(o.pages)-1]
+	*page = append(append(*page, message...), '\n')
+	o.onPage++
+	o.fanout.Total++
+	return nil
 }
 
-func (f *fanout) waits() bool { return strings.HasPrefix(f.Key, subSequenceKey) }
+// splitMessage returns a compact message's input, and the entries of its data.
+func splitMessage(message []byte) (input, data []byte, err error) {
+	if err := flow.CheckSize(len(message)); err != nil {
+		return nil, nil, err
+	}
+	if message[0] != '{' {
+		return nil, nil, errors.New("it is not a JSON object")
+	}
+	switch input, list := splice.Cut(message, "data"); {
+	case list == nil || string(list) == "null":
+		return input, nil, nil
+	case list[0] != '[':
+		return nil, nil, errors.New(`its "data" is not a list, and steps append their results there`)
+	default:
+		return input, splice.Inside(list), nil
+	}
+}

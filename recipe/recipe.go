@@ -1,33 +1,31 @@
 package recipe
 
 import (
-	"bytes"
-	"cmp"
-	"encoding/json"
+	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
+
+	"github.com/subscriber/subscriber/internal/flow"
+	"github.com/subscriber/subscriber/store"
 )
 
 // Limits that hold on every store.
 const (
-	// MaxMessage is the size in bytes, as compact JSON, of a run's input and data together.
-	MaxMessage = 900 << 10
+	// MaxMessage is the size in bytes, as compact JSON, of a run's input, data and signals together.
+	MaxMessage = flow.MaxMessage
 	// MaxChildren is how many runs one step may start.
 	MaxChildren = 1_000_000
 
-	maxDepth = 200
 	maxName  = 100
-	maxID    = 256
-	maxPlan  = 32 << 10
+	maxNames = 32 << 10 // of a recipe's steps together
 )
-
-// Runs of a named trigger are runs of a recipe with this prefix.
-const triggerPrefix = "trigger."
 
 // A Recipe is a named sequence of steps. It must not change once an engine has it.
 type Recipe struct {
@@ -35,28 +33,27 @@ type Recipe struct {
 	trigger       bool
 	steps         []*StepSpec
 	unrecoverable *StepSpec
+	removed       []string
+	deadline      time.Duration
 	schema        *jsonschema.Schema
 	err           error
 
-	plan  []byte
-	index map[string]int
+	// declared means that its steps are in another program.
+	declared bool
+	signals  []string
+
+	// These take the run's message. A key of "" is none, and so is a priority that is not ok.
+	key      func(ctx context.Context, message []byte) (string, error)
+	priority func(ctx context.Context, message []byte) (priority int, ok bool, err error)
 }
 
-// New returns a recipe. Its faults are reported by the engine that it is added to.
-func New(name string, steps ...*StepSpec) *Recipe {
-	r := &Recipe{name: name, steps: steps, index: map[string]int{}}
-	names := make([]string, len(steps))
-	for i, s := range steps {
-		names[i], r.index[s.name] = s.name, i
-	}
-	r.plan = joinPlan(names)
-	return r
-}
+// New returns a recipe. Its faults are reported by the engine that it is added to. See also [Of].
+func New(name string, steps ...*StepSpec) *Recipe { return &Recipe{name: name, steps: steps} }
 
 // Trigger returns a named trigger: a recipe of one step, which starts other
 // runs by appending [Sequence]. An engine knows it as "trigger." and the step's name.
 func Trigger(step *StepSpec) *Recipe {
-	r := New(triggerPrefix+step.name, step)
+	r := New(flow.TriggerPrefix+step.name, step)
 	r.trigger = true
 	return r
 }
@@ -64,114 +61,110 @@ func Trigger(step *StepSpec) *Recipe {
 // Name returns the name that the recipe's runs are started by.
 func (r *Recipe) Name() string { return r.name }
 
-// OnUnrecoverable names the step that runs in place of the remaining ones when
-// a step returns [subscriber.Unrecoverable]. The run then counts as done.
+// OnUnrecoverable names the step that runs in place of the remaining ones when a
+// step returns [subscriber.Unrecoverable], or after a failure has been undone.
+// The run then ends as [Failed].
 func (r *Recipe) OnUnrecoverable(step *StepSpec) *Recipe {
 	r.unrecoverable = step
 	return r
 }
 
-// Schema makes a run dead at once unless its input satisfies a JSON Schema.
-// The schema cannot refer to other files or URLs.
-func (r *Recipe) Schema(schema json.RawMessage) *Recipe {
-	r.schema, r.err = compileSchema(schema)
+// Deadline limits how long after its start a run may go on. Its step is then cancelled, and is unrecoverable.
+func (r *Recipe) Deadline(d time.Duration) *Recipe {
+	r.deadline = d
 	return r
 }
 
-// CheckSchema reports a schema that [Recipe.Schema] cannot use.
-func CheckSchema(schema json.RawMessage) error {
-	_, err := compileSchema(schema)
-	return err
+// Removed names the steps that the recipe once had, so that runs in flight pass
+// them by. Without this, such runs wait for a worker that still has the step.
+func (r *Recipe) Removed(steps ...string) *Recipe {
+	for _, name := range steps {
+		r.removed = append(r.removed, stepName(name))
+	}
+	return r
 }
 
-func compileSchema(schema json.RawMessage) (*jsonschema.Schema, error) {
-	document, err := jsonschema.UnmarshalJSON(bytes.NewReader(schema))
-	if err != nil {
-		return nil, fmt.Errorf("the schema is not JSON: %w", err)
-	}
-	const location = "recipe:///schema"
-	compiler := jsonschema.NewCompiler()
-	compiler.UseLoader(jsonschema.SchemeURLLoader{})
-	if err := compiler.AddResource(location, document); err != nil {
-		return nil, err
-	}
-	compiled, err := compiler.Compile(location)
-	if err != nil {
-		return nil, errors.New("the schema is not valid: " + faultsOf(err))
-	}
-	return compiled, nil
-}
-
-// faultsOf puts the validator's list of faults on one line, without its heading.
-func faultsOf(err error) string {
-	heading, list, _ := strings.Cut(err.Error(), "\n")
-	var faults []string
-	for line := range strings.Lines(list) {
-		if line = strings.Trim(line, " -\n"); !strings.HasSuffix(line, "Of' failed") { // the lines below it say why
-			faults = append(faults, strings.TrimPrefix(line, "at '': "))
-		}
-	}
-	return cmp.Or(strings.Join(faults, "; "), heading)
-}
-
-func (r *Recipe) validate(run *run) (err error) {
-	if r.schema == nil {
-		return nil
+// accept computes a run's key and priority, or says why the recipe refuses its input.
+func (r *Recipe) accept(ctx context.Context, run *flow.Run) (checked flow.Checked, err error) {
+	if r.schema == nil && r.key == nil && r.priority == nil {
+		return checked, nil
 	}
 	defer func() {
-		if recover() != nil { // as the validator does on a number such as 1e9999999
-			err = errors.New("the input fails the schema: it has a value that cannot be checked")
+		if p := recover(); p != nil {
+			err = fmt.Errorf("the key or the priority panicked: %v", p)
 		}
 	}()
-	input := run.input
-	if len(run.data) > 0 {
-		input = run.message()
+	if err := r.checkInput(run); err != nil {
+		return checked, err
 	}
-	value, err := jsonschema.UnmarshalJSON(bytes.NewReader(input))
-	if err == nil {
-		err = r.schema.Validate(value)
+	message := run.Message()
+	if r.key != nil {
+		checked.Key, err = r.key(ctx, message)
+		if err != nil {
+			return checked, fmt.Errorf("cannot compute the key: %w", err)
+		}
 	}
-	if err != nil {
-		return errors.New("the input fails the schema: " + faultsOf(err))
+	if r.priority != nil {
+		checked.Priority, checked.HasPriority, err = r.priority(ctx, message)
+		if err != nil {
+			return checked, fmt.Errorf("cannot compute the priority: %w", err)
+		}
 	}
-	return nil
+	if checked.Priority < 0 || checked.Priority > store.MaxPriority {
+		return checked, fmt.Errorf("the priority is %d, and must be from 0 to %d", checked.Priority, store.MaxPriority)
+	}
+	return checked, nil
 }
 
-// all returns the steps with the unrecoverable handler.
-func (r *Recipe) all() []*StepSpec {
+// named returns the steps with the unrecoverable handler.
+func (r *Recipe) named() []*StepSpec {
 	if r.unrecoverable == nil {
 		return r.steps
 	}
-	return append(r.steps[:len(r.steps):len(r.steps)], r.unrecoverable)
+	return append(slices.Clip(r.steps), r.unrecoverable)
 }
 
+// check reports every fault of the recipe.
 func (r *Recipe) check(declared func(queue string) bool) error {
 	errs := []error{r.err}
 	if !r.trigger {
 		errs = append(errs, checkName(r.name))
 	}
 	switch {
-	case !r.trigger && strings.HasPrefix(r.name, triggerPrefix):
-		errs = append(errs, fmt.Errorf("only a trigger's name may begin with %q", triggerPrefix))
-	case len(r.steps) == 0:
+	case !r.trigger && strings.HasPrefix(r.name, flow.TriggerPrefix):
+		errs = append(errs, fmt.Errorf("only a trigger's name may begin with %q", flow.TriggerPrefix))
+	case len(r.steps) == 0 && !r.declared:
 		errs = append(errs, errors.New("it has no steps"))
-	case len(r.plan) > maxPlan:
-		errs = append(errs, fmt.Errorf("its step names take more than %d bytes", maxPlan))
+	case r.deadline < 0:
+		errs = append(errs, errors.New("its deadline cannot be negative"))
+	case r.unrecoverable != nil && !r.unrecoverable.isPlainCall():
+		errs = append(errs, errors.New("its unrecoverable handler cannot wait, or have a condition, an undo or a pivot"))
 	}
-	seen := map[string]bool{}
-	for _, s := range r.all() {
-		err := checkName(s.name)
-		switch {
-		case seen[s.name]:
+
+	seen, size := map[string]bool{}, 0
+	for _, s := range r.named() {
+		err := s.check(declared)
+		if seen[s.name] {
 			err = errors.New("the name is a duplicate")
-		case !declared(s.queue):
-			err = fmt.Errorf("queue %q is not declared", s.queue)
-		case s.timeout < 0 || min(int64(s.retry.MaxAttempts), int64(s.retry.Backoff), int64(s.retry.MaxBackoff)) < 0:
-			err = errors.New("its timeout and retry policy cannot be negative")
 		}
-		if seen[s.name] = true; err != nil {
+		if err != nil {
 			errs = append(errs, fmt.Errorf("step %q: %w", s.name, err))
 		}
+		seen[s.name] = true
+		size += len(s.name) + 1
+	}
+	for _, name := range slices.Concat(r.removed, r.signals) {
+		err := checkName(name)
+		if seen[name] {
+			err = errors.New("it is removed, but is still a step")
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%q: %w", name, err))
+		}
+		size += len(name) + 1
+	}
+	if size > maxNames {
+		errs = append(errs, fmt.Errorf("its step names take more than %d bytes", maxNames))
 	}
 	return errors.Join(errs...)
 }

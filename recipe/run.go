@@ -1,17 +1,18 @@
 package recipe
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
-	"io"
 	"log/slog"
-	"net/http"
+	"time"
 
-	"go.opentelemetry.io/otel/propagation"
+	clone "github.com/huandu/go-clone"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/flow"
+	"github.com/subscriber/subscriber/internal/splice"
 	"github.com/subscriber/subscriber/internal/text"
+	"github.com/subscriber/subscriber/store"
 )
 
 // A Run is what a Go step sees of its run. It is valid until the step returns,
@@ -22,44 +23,86 @@ type Run[In any] struct {
 	ID, CorrelationID string
 	Recipe, Step      string
 	Attempt           int          // from 1
-	Failure           string       // in the unrecoverable handler, the error that led there
+	Failure           string       // in an undo or the unrecoverable handler, the error that led there
 	Log               *slog.Logger // carries the IDs and names
 
 	attempt *attempt
 }
 
+// AnyRun is a [*Run] with any type of input.
+type AnyRun interface{ state() *flow.Run }
+
+func (r *Run[In]) state() *flow.Run { return &r.attempt.run }
+
 // An attempt is one call of a step.
 type attempt struct {
-	run     *run
-	request *subscriber.Request
-	output  output
-	admit   func(io.Reader) error
+	worker *worker
+	run    flow.Run
+	log    *slog.Logger
+	output output
+	tx     store.OwnedTx // of a Transact
 }
 
-// IdempotencyKey is the same on every attempt at this step of this run, and differs for any other.
-func (r *Run[In]) IdempotencyKey() string { return idempotencyKey(r.ID, r.Step) }
+func runFor[In any](a *attempt) (*Run[In], error) {
+	run := &Run[In]{
+		ID: a.run.ID, CorrelationID: a.run.Correlation, Recipe: a.run.Recipe, Step: a.run.Step,
+		Attempt: a.run.Attempts, Failure: a.run.Failure, Log: a.log, attempt: a,
+	}
+	if err := decodeInput(a, &run.Input); err != nil {
+		return nil, subscriber.Reject(fmt.Errorf("the input does not fit the step: %w", err))
+	}
+	return run, nil
+}
 
-func idempotencyKey(runID, step string) string { return text.Digest(runID, step) }
+// decodeInput parses a large input only once for all the steps that a worker
+// calls in a row. Each gets a deep copy, so none sees what another changed.
+func decodeInput[In any](a *attempt, into *In) error {
+	const worthKeeping = 256
+	if len(a.run.Input) < worthKeeping {
+		return json.Unmarshal(a.run.Input, into)
+	}
+	decoded, ok := a.worker.input.(*In)
+	if !ok {
+		decoded = new(In)
+		if err := json.Unmarshal(a.run.Input, decoded); err != nil {
+			return err
+		}
+		a.worker.input = decoded
+	}
+	*into = *clone.Clone(decoded).(*In)
+	return nil
+}
+
+// Now returns the time on the store's clock, which tests and trials move ahead.
+func (r *Run[In]) Now() time.Time { return r.attempt.worker.engine.now() }
+
+// IdempotencyKey is the same on every attempt at this step or undo of this run, and differs for any other.
+func (r *Run[In]) IdempotencyKey() string { return idempotencyKey(r.ID, r.attempt.run.Label()) }
+
+// UndoKey is, in an undo, the IdempotencyKey of the step that it undoes.
+func (r *Run[In]) UndoKey() string { return idempotencyKey(r.ID, r.Step) }
+
+func idempotencyKey(runID, label string) string { return text.Digest(runID, label) }
 
 // Append adds v to the run's data if the step succeeds. A list is spread, and
 // nil adds nothing. If v cannot be encoded as JSON, the run is rejected.
-func (r *Run[In]) Append(v any) {
-	encoded, err := marshal(v)
-	if err != nil {
-		r.attempt.output.fail(fmt.Errorf("cannot encode the step's output: %w", err))
-		return
-	}
-	r.attempt.output.add(encoded)
-}
+func (r *Run[In]) Append(v any) { r.attempt.output.addValue(v) }
 
 // Data returns what earlier steps have appended.
-func (r *Run[In]) Data() []json.RawMessage { return elements(r.attempt.run.dataList()) }
+func (r *Run[In]) Data() (entries []json.RawMessage) {
+	for entry := range splice.Elements(r.attempt.run.Data()) {
+		entries = append(entries, entry)
+	}
+	return entries
+}
 
 // Find decodes the first entry of Data whose "type" is entryType, and reports
 // whether there is one. Its error, for an entry that does not fit, rejects the run.
 func (r *Run[In]) Find(entryType string, into any) (bool, error) {
-	for _, entry := range r.Data() {
-		if typeOf(entry) != entryType {
+	for entry := range splice.Elements(r.attempt.run.Data()) {
+		// The key may have any letter case, since a Go struct without tags writes "Type".
+		var typed struct{ Type string }
+		if json.Unmarshal(entry, &typed) != nil || typed.Type != entryType {
 			continue
 		}
 		if err := json.Unmarshal(entry, into); err != nil {
@@ -77,24 +120,4 @@ func (r *Run[In]) FindOrReject(entryType string, into any) error {
 		return subscriber.Reject(fmt.Errorf("no earlier step returned data of type %q", entryType))
 	}
 	return err
-}
-
-type correlationKey struct{}
-
-// Transport returns a transport that adds the correlation-id header and the
-// trace to requests made with a step's context. A nil base is [http.DefaultTransport].
-func Transport(base http.RoundTripper) http.RoundTripper {
-	return transport{cmp.Or(base, http.DefaultTransport)}
-}
-
-type transport struct{ base http.RoundTripper }
-
-func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	ctx := req.Context()
-	if id, ok := ctx.Value(correlationKey{}).(string); ok {
-		req = req.Clone(ctx)
-		req.Header.Set(correlationHeader, id)
-		propagation.TraceContext{}.Inject(ctx, propagation.HeaderCarrier(req.Header))
-	}
-	return t.base.RoundTrip(req)
 }

@@ -5,34 +5,43 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/flow"
+	"github.com/subscriber/subscriber/internal/health"
+	"github.com/subscriber/subscriber/internal/splice"
 	"github.com/subscriber/subscriber/internal/text"
+	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/store"
 )
 
 var (
-	// ErrInvalid is returned when a run's input or ID cannot be used.
+	// ErrInvalid is returned when a run's input or ID, or a signal's value, cannot be used.
 	ErrInvalid = errors.New("invalid")
 	// ErrConflict is returned when an ID belongs to another recipe's run, or a run's state rules the call out.
-	ErrConflict = errors.New("conflict")
-	// ErrDead is returned by Wait when the run is dead.
-	ErrDead = errors.New("the run is dead")
-	// ErrCancelled is returned by Wait when the run was cancelled, and is the cause with which its step's context ends.
-	ErrCancelled = errors.New("the run was cancelled")
+	ErrConflict = flow.ErrRefused
 )
 
 // A StartOption configures one run.
 type StartOption func(*start)
 
 type start struct {
-	id, correlation, origin string
-	delay                   time.Duration
-	reply                   *reply
+	id          string
+	correlation string
+	origin      string
+	delay       time.Duration
+	reply       *flow.Reply
+	tx          store.Tx
+}
+
+func startOf(opts []StartOption) (s start) {
+	for _, opt := range opts {
+		opt(&s)
+	}
+	return s
 }
 
 // WithID names the run. A second start with the same ID is the same run, for 14 days after it ends.
@@ -44,157 +53,190 @@ func WithCorrelationID(id string) StartOption { return func(s *start) { s.correl
 // After delays the first step.
 func After(d time.Duration) StartOption { return func(s *start) { s.delay = d } }
 
+// InTx makes a start or a signal part of the program's own transaction on the
+// engine's store, so that it happens only if that commits.
+func InTx(tx store.Tx) StartOption { return func(s *start) { s.tx = tx } }
+
+// Started describes the run that a start has made or found.
+type Started struct {
+	ID            string
+	CorrelationID string
+	Existed       bool // an earlier start had this ID, and this one has changed nothing
+
+	run *flow.Run // if it existed
+}
+
 // Start creates a run and returns its ID once it is in the store. The input
 // must encode as a JSON object; a [json.RawMessage] or []byte is JSON text, and
-// nil is {}. An unknown name is [subscriber.ErrNotFound].
+// nil is {}. An unknown name is [subscriber.ErrNotFound]. See also [Flow.Start].
 func (e *Engine) Start(ctx context.Context, recipe string, input any, opts ...StartOption) (string, error) {
-	var s start
-	for _, opt := range opts {
-		opt(&s)
-	}
-	message, isText := input.([]byte)
-	if !isText && input != nil {
-		var err error
-		if message, err = marshal(input); err != nil {
-			return "", fmt.Errorf("%w input: %w", ErrInvalid, err)
-		}
-	}
-	r, err := e.start(ctx, recipe, message, s)
-	return r.id, err
+	started, err := e.startWith(ctx, recipe, input, opts)
+	return started.ID, err
 }
 
-// started describes the run that a start made or found.
-type started struct {
-	id, correlation string
-	existing        *run
-}
-
-func (e *Engine) start(ctx context.Context, name string, message []byte, s start) (_ started, err error) {
-	r, err := e.newRun(name, message, s)
+func (e *Engine) startWith(ctx context.Context, recipe string, input any, opts []StartOption) (Started, error) {
+	message, err := jsonText(input)
 	if err != nil {
-		return started{}, err
+		return Started{}, fmt.Errorf("%w input: %w", ErrInvalid, err)
 	}
-	end := e.startRun(ctx, r)
-	defer func() { end(err) }()
-	made := started{id: r.id(), correlation: r.Correlation}
-	delay := min(max(s.delay, 0), store.MaxDelay)
-	if err = e.withAlarm(ctx, delay, func() error { return e.create(ctx, r, delay) }); err == nil {
-		return made, nil
-	} else if !errors.Is(err, store.ErrConflict) {
-		return started{}, err
-	}
-	if r, err = e.load(ctx, made.id); err != nil {
-		return started{}, fmt.Errorf("read the run that has this ID: %s", err.Error()) // not ErrNotFound, which means the recipe
-	}
-	if r.Name != name {
-		return started{}, fmt.Errorf("%w: run %q exists, of recipe %q", ErrConflict, r.id(), r.Name)
-	}
-	return started{r.id(), r.Correlation, r}, nil
+	started, err := e.start(ctx, recipe, message, startOf(opts))
+	started.run = nil
+	return started, err
 }
 
-func (e *Engine) newRun(name string, message []byte, s start) (*run, error) {
-	if err := e.prepare(); err != nil {
+// jsonText encodes a value, unless it is bytes or nil.
+func jsonText(value any) ([]byte, error) {
+	if text, isText := value.([]byte); isText || value == nil {
+		return text, nil
+	}
+	return splice.Marshal(value)
+}
+
+func (e *Engine) start(ctx context.Context, name string, message []byte, s start) (_ Started, err error) {
+	recipe, seed, err := e.seedOf(name, message, s)
+	if err != nil {
+		return Started{}, err
+	}
+	span := e.startRunSpan(ctx, name, &seed)
+	defer func() { e.runner.Telemetry.EndSpan(span, err) }()
+
+	run, effects := e.newRun(ctx, recipe, seed, min(max(s.delay, 0), store.MaxDelay))
+	records := e.recordsOf(s)
+	err = e.withAlarm(ctx, effects.After, func() error { return e.create(ctx, records, run, effects) })
+	if err == nil {
+		return Started{ID: run.ID, CorrelationID: run.Correlation}, nil
+	}
+	if !errors.Is(err, store.ErrConflict) {
+		return Started{}, err
+	}
+	existing, err := loadFrom(ctx, records, run.ID)
+	if err != nil {
+		return Started{}, fmt.Errorf("read the run that has this ID: %s", err.Error()) // not ErrNotFound, which means the recipe
+	}
+	if existing.Recipe != name {
+		return Started{}, fmt.Errorf("%w: run %q exists, of recipe %q", ErrConflict, existing.ID, existing.Recipe)
+	}
+	return Started{ID: existing.ID, CorrelationID: existing.Correlation, Existed: true, run: &existing}, nil
+}
+
+func (e *Engine) recordsOf(s start) store.Records {
+	if s.tx != nil {
+		return s.tx
+	}
+	return e.storage
+}
+
+func (e *Engine) find(name string) (*known, error) {
+	if err := e.usable(); err != nil {
 		return nil, err
 	}
-	recipe := e.recipes[name]
-	if recipe == nil {
+	if e.recipes[name] == nil {
 		return nil, fmt.Errorf("recipe %.100q: %w%s", name, subscriber.ErrNotFound, text.Suggest(name, e.Recipes()))
 	}
-	fresh := uuid.Must(uuid.NewV7()).String()
-	id, correlation := cmp.Or(s.id, fresh), cmp.Or(s.correlation, fresh)
-	if !printable(id, maxID) || !printable(correlation, maxID) {
-		return nil, fmt.Errorf("%w run or correlation ID: want up to %d bytes of text without control characters", ErrInvalid, maxID)
-	}
-	message, err := compact(message)
+	return e.recipes[name], nil
+}
+
+// seedOf checks a start.
+func (e *Engine) seedOf(name string, message []byte, s start) (*known, flow.Seed, error) {
+	recipe, err := e.find(name)
 	if err != nil {
-		return nil, fmt.Errorf("%w input: it is not JSON: %w", ErrInvalid, err)
+		return nil, flow.Seed{}, err
+	}
+	fresh := uuid.Must(uuid.NewV7()).String()
+	seed := flow.Seed{ID: cmp.Or(s.id, fresh), Reply: s.reply, Head: flow.Head{Correlation: cmp.Or(s.correlation, fresh), Origin: s.origin}}
+	if !printable(seed.ID, flow.MaxID) || !printable(seed.Head.Correlation, flow.MaxID) {
+		return nil, seed, fmt.Errorf("%w run or correlation ID: want up to %d bytes of text without control characters", ErrInvalid, flow.MaxID)
+	}
+	seed.Input, seed.Data, err = parseInput(message)
+	return recipe, seed, err
+}
+
+func parseInput(message []byte) (input, data []byte, err error) {
+	message, err = splice.Compact(message)
+	if err != nil {
+		return nil, nil, fmt.Errorf("%w input: it is not JSON: %w", ErrInvalid, err)
 	}
 	if message == nil {
 		message = []byte("{}")
 	}
-	input, data, err := splitMessage(message)
+	input, data, err = splitMessage(message)
 	if err != nil {
-		return nil, fmt.Errorf("%w input: %w", ErrInvalid, err)
+		return nil, nil, fmt.Errorf("%w input: %w", ErrInvalid, err)
 	}
-	r := e.runOf(id, recipe, input, slices.Clip(data))
-	r.Correlation, r.Origin, r.Reply = correlation, s.origin, s.reply
-	return r, nil
+	return input, data, nil
 }
 
-// create stores a new run. If a worker here has room, it is created as claimed, which saves a commit.
-func (e *Engine) create(ctx context.Context, r *run, delay time.Duration) error {
-	var slot *lane
-	s := e.main.Load()
-	if s != nil && delay == 0 {
-		slot = s.occupy(r.Queue)
+// newRun returns a run that is ready to be created. If the recipe refuses its
+// input, a worker finds that out again and makes it dead.
+func (e *Engine) newRun(ctx context.Context, recipe *known, seed flow.Seed, delay time.Duration) (flow.Run, flow.Effects) {
+	run := flow.New(recipe.flow, seed)
+	if checked, err := recipe.recipe.accept(ctx, &run); err == nil {
+		run.Accept(checked)
 	}
-	if slot == nil {
-		defer e.ring()
-		return e.write(ctx, r.write(store.Put, delay))
+	env := e.env(run.Recipe)
+	run.Created, run.Changed = env.Now, env.Now
+	run, effects, _ := flow.Apply(run, flow.Started{Delay: delay}, env) // only commands are refused
+	return run, effects
+}
+
+// create stores a new run. If a worker here has room, it is created as held, which saves a commit.
+func (e *Engine) create(ctx context.Context, records store.Records, run flow.Run, effects flow.Effects) error {
+	s, slots := e.main.Load(), e.queues[run.Queue]
+	direct := s != nil && records == e.storage && slots != nil && effects.After == 0 && run.LineKey == "" && s.tryBegin()
+	if direct && !slots.takeUnclaimed() {
+		s.finish(nil)
+		direct = false
 	}
-	r.Leased, r.Attempts, r.Created = true, 1, time.Now()
-	// A caller that gave up half way would leave the run leased to nobody.
-	if err := e.write(s.writing, r.write(store.Put, e.Lease)); err != nil {
-		s.vacate(slot)
+	if !direct {
+		return e.createUnheld(ctx, records, run.Encode(effects))
+	}
+
+	began := time.Now()
+	run.Lease(e.storage.claimer.NewHolder())
+	effects.After = e.Lease
+	err := e.storage.Write(ctx, run.Encode(effects))[0]
+	if err != nil && (health.Answered(err) || errors.Is(err, store.ErrBusy)) {
+		s.finish(slots)
 		return err
 	}
-	r.Version, r.Updated = 1, r.Created
-	s.work(r, slot, r.Created)
-	return nil
-}
-
-// Wait returns when a run has ended, in this process or another. Unless it is
-// done, the status comes with [ErrDead] or [ErrCancelled]. A run that waits for
-// a dead child has not ended.
-func (e *Engine) Wait(ctx context.Context, id string) (Status, error) {
-	key, ended := runPrefix+id, make(chan *run, 1)
-	e.mu.Lock()
-	e.waiters[key] = append(e.waiters[key], ended)
-	e.mu.Unlock()
-	defer func() {
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		if e.waiters[key] = slices.DeleteFunc(e.waiters[key], func(c chan *run) bool { return c == ended }); len(e.waiters[key]) == 0 {
-			delete(e.waiters, key)
+	go func() {
+		defer s.finish(slots)
+		if err == nil || s.wasCreated(run.ID, run.Holder) {
+			s.newWorker(run, slots, began).work()
 		}
 	}()
+	return err
+}
 
-	for pause := 10 * time.Millisecond; ; pause = min(pause*3/2, 250*time.Millisecond) {
-		var err error
-		if !e.atStep(key) {
-			var r *run
-			if r, err = e.load(ctx, id); err == nil && r.state().Ended() {
-				return r.status(), r.failure()
-			}
-			if errors.Is(err, subscriber.ErrNotFound) || errors.Is(err, store.ErrRefused) {
-				return Status{}, err
-			}
+func (e *Engine) createUnheld(ctx context.Context, records store.Records, write store.Write) error {
+	for try := 1; ; try++ {
+		err := records.Write(ctx, write)[0]
+		if s := e.main.Load(); s != nil && err == nil && write.After > 0 && write.After < pollEvery {
+			s.written.Ring() // it may be sleeping for longer than that
 		}
-		select {
-		case r := <-ended:
-			return r.status(), r.failure()
-		case <-ctx.Done():
-			return Status{}, errors.Join(ctx.Err(), err)
-		case <-time.After(pause):
+		if !errors.Is(err, store.ErrBusy) || !wake.Sleep(ctx, storeRetry.Delay(try)) {
+			return err
 		}
 	}
 }
 
-// atStep reports whether a worker here has the run, and so will tell of its end.
-func (e *Engine) atStep(key string) bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.held[key] != nil
-}
-
-// ended tells this process of a run that has just ended, and must not change any more.
-func (e *Engine) ended(ctx context.Context, r *run) {
-	e.countEnd(ctx, r)
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	for _, waiter := range e.waiters[r.ID] {
-		waiter <- r
+// wasCreated finds out what became of a held run whose starter gave up. If
+// nobody worked on it, the end of its lease would use up an attempt.
+func (s *scheduler) wasCreated(id, holder string) bool {
+	ctx := s.stages.Taking
+	// The commit may still be under way, for as long as a store lets one last.
+	for try, answeredFor := 1, time.Duration(0); answeredFor < storeTimeout; try++ {
+		records, err := s.engine.storage.peek(ctx, flow.IDPrefix+id)
+		if err == nil && records[0].Version > 0 {
+			return records[0].Holder == holder
+		}
+		pause := storeRetry.Delay(try)
+		if err == nil {
+			answeredFor += pause
+		}
+		if !wake.Sleep(ctx, pause) {
+			break
+		}
 	}
-	delete(e.waiters, r.ID)
-	delete(e.held, r.ID)
+	return false
 }

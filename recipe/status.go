@@ -1,18 +1,12 @@
 package recipe
 
 import (
-	"bytes"
 	"cmp"
-	"context"
 	"encoding/json"
-	"fmt"
-	"iter"
 	"time"
 
 	"github.com/subscriber/subscriber"
-	"github.com/subscriber/subscriber/internal/seq"
-	"github.com/subscriber/subscriber/internal/storeio"
-	"github.com/subscriber/subscriber/store"
+	"github.com/subscriber/subscriber/internal/flow"
 )
 
 // A State is where a run is in its life.
@@ -20,18 +14,19 @@ type State string
 
 // The states.
 const (
-	Running   State = "running" // at a step: due for it, in it, or waiting to retry it
-	Waiting   State = "waiting" // for its children
-	Done      State = "done"
-	Dead      State = "dead"
-	Cancelled State = "cancelled"
+	Running   = State(flow.Running) // at a step or an undo: due for it, in it, or waiting to retry it
+	Waiting   = State(flow.Waiting) // for its children, a time, a signal or its key
+	Done      = State(flow.Done)
+	Failed    = State(flow.Failed) // it was undone, or its unrecoverable handler has run
+	Dead      = State(flow.Dead)   // it needs a person
+	Cancelled = State(flow.Cancelled)
 )
 
 // States returns every state.
-func States() []State { return []State{Running, Waiting, Done, Dead, Cancelled} }
+func States() []State { return []State{Running, Waiting, Done, Failed, Dead, Cancelled} }
 
 // Ended reports whether a run in this state does nothing more by itself.
-func (s State) Ended() bool { return s != Running && s != Waiting }
+func (s State) Ended() bool { return !flow.State(s).Live() }
 
 // A Status describes a run.
 type Status struct {
@@ -39,27 +34,49 @@ type Status struct {
 	Recipe        string            `json:"recipe"`
 	State         State             `json:"state"`
 	Step          string            `json:"step,omitempty"`     // the one it is at, or stopped at
+	Undoing       bool              `json:"undoing,omitempty"`  // it is at that step's undo
 	Attempts      int               `json:"attempts,omitempty"` // at that step
 	Active        bool              `json:"active,omitempty"`   // a worker holds it
-	Cause         string            `json:"cause,omitempty"`    // why it is dead, or its last attempt failed
-	Reason        subscriber.Reason `json:"reason,omitempty"`   // of a dead run
+	Wait          *Wait             `json:"wait,omitempty"`
+	Cause         string            `json:"cause,omitempty"`  // why it is dead or failed, or its last attempt did
+	Reason        subscriber.Reason `json:"reason,omitempty"` // of a dead run
 	CorrelationID string            `json:"correlation_id"`
 	Parent        string            `json:"parent,omitempty"`
+	Key           string            `json:"key,omitempty"`
+	Priority      int               `json:"priority,omitempty"`
 	Created       time.Time         `json:"created"`
+	Changed       time.Time         `json:"changed"` // its state
 	Updated       time.Time         `json:"updated"`
-	Due           time.Time         `json:"due,omitzero"` // of its next attempt
-	Message       json.RawMessage   `json:"message"`
-	Steps         []StepStatus      `json:"steps,omitempty"` // only from Inspect
+	Started       time.Time         `json:"started,omitzero"` // the attempt in progress
+	Due           time.Time         `json:"due,omitzero"`     // its next attempt
+	Deadline      time.Time         `json:"deadline,omitzero"`
+	Message       json.RawMessage   `json:"message,omitempty"`
+
+	// These are only from Inspect and Try.
+	Steps   []StepStatus `json:"steps,omitempty"`
+	Signals []string     `json:"signals,omitempty"` // the names that it still takes
+	Events  []Event      `json:"events,omitempty"`
+	// Trail has the steps in the order in which they finished or failed, and an undo as "undo NAME".
+	Trail []string `json:"-"`
+}
+
+// A Wait says what a run waits for.
+type Wait struct {
+	For    string    `json:"for"` // "children", "time", "signal", "key" or "worker"
+	Signal string    `json:"signal,omitempty"`
+	Until  time.Time `json:"until,omitzero"`
+	Holder string    `json:"holder,omitempty"` // the run that has the key; only from Inspect
 }
 
 // A StepStatus describes one step of a run.
 type StepStatus struct {
 	Name string `json:"name"`
-	// State is the run's at the step it is at. Before that it is "done", and after it "pending".
-	// An unrecoverable step is "failed", and those after it are "skipped".
-	State    string    `json:"state"`
-	Attempts []Attempt `json:"attempts,omitempty"` // of a very long history, the latest
-	Children *Children `json:"children,omitempty"`
+	// State is the run's at the step it is at. Otherwise it is "done", "pending", "skipped", "failed" or "undone".
+	State    string          `json:"state"`
+	Attempts []Attempt       `json:"attempts,omitempty"` // of very many failures, the latest
+	Undo     []Attempt       `json:"undo,omitempty"`
+	Output   json.RawMessage `json:"output,omitempty"` // a list of what it has appended
+	Children *Children       `json:"children,omitempty"`
 }
 
 // An Attempt is one finished call of a step.
@@ -78,126 +95,62 @@ type Children struct {
 	States map[State]int `json:"states"`
 }
 
-func (r *run) status() Status {
+// An Event is something that was done to a run from outside.
+type Event struct {
+	Time time.Time `json:"time"`
+	Kind string    `json:"kind"` // "resent", "skipped", "cancelled" or "signalled"
+	Step string    `json:"step,omitempty"`
+}
+
+func stateOf(run *flow.Run) State {
+	if run.Blocked {
+		return Waiting
+	}
+	return State(run.State)
+}
+
+// statusOf describes a run. One that was read without its log has no message.
+func statusOf(run *flow.Run) Status {
 	s := Status{
-		ID: r.id(), Recipe: r.Name, State: r.state(), Cause: r.Cause, Reason: r.Reason, CorrelationID: r.Correlation,
-		Parent: r.ParentID, Created: r.Created, Updated: r.Updated, Message: r.message(),
+		ID: run.ID, Recipe: run.Recipe, State: stateOf(run), Wait: waitOf(run), Reason: subscriber.Reason(run.Reason),
+		Cause: cmp.Or(run.Cause, run.Failure), CorrelationID: run.Correlation, Parent: run.ParentID, Key: run.Key, Priority: run.Priority,
+		Created: run.Created, Changed: run.Changed, Updated: run.Updated, Deadline: run.Deadline,
+	}
+	if run.Input != nil {
+		s.Message = run.Message()
 	}
 	if s.State != Done {
-		s.Step, s.Attempts = r.at(), r.Attempts
+		s.Step = run.Step
+		s.Attempts = run.Used()
+		s.Undoing = run.Phase == flow.Undoing && !run.State.Final()
 	}
-	if s.State == Dead && r.Leased { // the claim for publishing it is no attempt
-		s.Attempts--
+	if run.Lacks != "" && run.State.Live() {
+		s.Cause = "waiting for a worker that knows " + run.Lacks
 	}
-	if s.Active = r.Leased && s.State == Running; !r.Leased && s.State == Running {
-		s.Due = r.Due
+	switch {
+	case s.State != Running:
+	case run.Holder != "":
+		s.Active = true
+		s.Attempts = run.Attempts
+		s.Started = run.Updated
+	default:
+		s.Due = run.Due
 	}
 	return s
 }
 
-// Inspect describes a run with its steps, or returns [subscriber.ErrNotFound].
-func (e *Engine) Inspect(ctx context.Context, id string) (Status, error) {
-	r, err := e.load(ctx, id)
-	if err != nil {
-		return Status{}, err
+func waitOf(run *flow.Run) *Wait {
+	switch {
+	case run.Blocked:
+		return &Wait{For: "key"}
+	case run.State.Live() && run.Lacks != "":
+		return &Wait{For: "worker"}
+	case run.State != flow.Waiting:
+		return nil
+	case run.Wait == nil:
+		return &Wait{For: "children"}
+	case run.Wait.Signal:
+		return &Wait{For: "signal", Signal: run.Step, Until: run.Wait.Until}
 	}
-	attempts, children := map[string][]Attempt{}, map[string]*Children{}
-	for encoded := range bytes.Lines(r.history) {
-		var line historyLine
-		if err := json.Unmarshal(encoded, &line); err != nil {
-			return Status{}, fmt.Errorf("the history of run %q is damaged: %w", id, err)
-		}
-		attempts[line.Step] = append(attempts[line.Step], Attempt{line.Attempt, time.UnixMicro(line.Start), line.Took, line.Error})
-	}
-	for _, f := range r.Families {
-		c := &Children{Family: familyID(id, f.Step), Recipe: f.Recipe, Total: f.Total}
-		if c.States, err = e.countStates(ctx, c.Family, States()...); err != nil {
-			return Status{}, err
-		}
-		children[f.Step] = c
-	}
-
-	s := r.status()
-	add := func(name, state string) {
-		if name == s.Step {
-			state = string(s.State)
-		}
-		s.Steps = append(s.Steps, StepStatus{name, state, attempts[name], children[name]})
-	}
-	for _, name := range splitPlan(r.plan[:r.Cursor]) {
-		add(name, "done")
-	}
-	for i, name := range splitPlan(r.plan[r.Cursor:]) {
-		switch {
-		case r.Handler == "":
-			add(name, "pending")
-		case i == 0:
-			add(name, "failed")
-		default:
-			add(name, "skipped")
-		}
-	}
-	if r.Handler != "" {
-		add(r.Handler, "done")
-	}
-	return s, nil
-}
-
-// Counts returns how many runs are in each state, children included.
-func (e *Engine) Counts(ctx context.Context) (map[State]int, error) {
-	return e.countStates(ctx, "", States()...)
-}
-
-func (e *Engine) countStates(ctx context.Context, family string, states ...State) (_ map[State]int, err error) {
-	counts := map[State]int{}
-	for _, state := range states {
-		if counts[state], err = e.count(ctx, store.Filter{Kind: kindRun, State: string(state), Parent: family}); err != nil {
-			return nil, err
-		}
-	}
-	return counts, nil
-}
-
-// A Filter selects runs. Its zero fields select all.
-type Filter struct {
-	Recipe string
-	State  State
-	Family string  // the children of one step; see [Children]
-	Before *Status // continue after this run of an earlier page; its ID and Created are enough
-}
-
-// List yields runs, newest first. An error ends it.
-func (e *Engine) List(ctx context.Context, f Filter) iter.Seq2[Status, error] {
-	var listings []iter.Seq2[store.Record, error]
-	filter := store.Filter{Kind: kindRun, Name: f.Recipe, Parent: f.Family, Limit: listPage}
-	if f.Before != nil {
-		filter.Before = &store.Record{ID: runPrefix + f.Before.ID, Created: f.Before.Created}
-	}
-	for _, state := range States() {
-		if filter.State = string(state); f.State == "" || f.State == state {
-			listings = append(listings, storeio.Walk(ctx, e.store, filter))
-		}
-	}
-	newestFirst := func(a, b store.Record) int { return cmp.Or(b.Created.Compare(a.Created), cmp.Compare(b.ID, a.ID)) }
-	return func(yield func(Status, error) bool) {
-		if listings == nil {
-			yield(Status{}, fmt.Errorf("%w state %q: want one of %v", ErrInvalid, f.State, States()))
-		}
-		last := ""
-		for record, err := range seq.Merge(newestFirst, listings...) {
-			var r *run
-			if err == nil {
-				r, err = decode(record)
-			}
-			if err != nil {
-				yield(Status{}, err)
-				return
-			}
-			// A run that has just changed its state can be in two listings.
-			if r.ID != last && !yield(r.status(), nil) {
-				return
-			}
-			last = r.ID
-		}
-	}
+	return &Wait{For: "time", Until: run.Wait.Until}
 }

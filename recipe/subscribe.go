@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/flow"
+	"github.com/subscriber/subscriber/internal/outcome"
 	"github.com/subscriber/subscriber/internal/text"
 	"github.com/subscriber/subscriber/store"
 )
@@ -23,59 +25,109 @@ const (
 // on the store that has the same response queue as this one.
 //
 // The run's ID is the message's idempotency-key header, or else its queue's
-// name and its ID, so a redelivery starts nothing.
+// name and its ID, so a redelivery starts nothing. If the recipe has a key, s
+// needs a store, where the messages of one key wait to keep their order.
 func (e *Engine) Subscribe(s *subscriber.Subscriber, recipe string, match subscriber.Matcher, opts ...subscriber.HandlerOption) {
-	opts = append([]subscriber.HandlerOption{subscriber.MaxConcurrency(64)}, opts...)
-	s.Handle(recipe, match, starter{e, recipe, s.Queue()}, opts...)
+	e.SubscribeWith(s, recipe, match, nil, opts...)
 }
 
+// SubscribeWith is Subscribe with a function that makes the run's input, as JSON, of the message. Its error rejects.
+func (e *Engine) SubscribeWith(s *subscriber.Subscriber, recipe string, match subscriber.Matcher,
+	input func(context.Context, subscriber.Message) ([]byte, error), opts ...subscriber.HandlerOption,
+) {
+	if input == nil {
+		input = func(_ context.Context, m subscriber.Message) ([]byte, error) { return m.Body, nil }
+	}
+	h := starter{engine: e, recipe: recipe, volatile: s.Queue().Volatile, input: input}
+	defaults := []subscriber.HandlerOption{subscriber.MaxConcurrency(64)}
+	if r := e.added[recipe]; r != nil && r.key != nil {
+		defaults = append(defaults, subscriber.Key(h.keyOf))
+	}
+	s.Handle(recipe, match, h, append(defaults, opts...)...)
+}
+
+// A starter is the handler that starts the runs of one recipe.
 type starter struct {
-	*Engine
-	recipe string
-	queue  subscriber.QueueInfo
+	engine   *Engine
+	recipe   string
+	volatile bool // its messages end with the process
+	input    func(context.Context, subscriber.Message) ([]byte, error)
 }
 
 func (s starter) Check(context.Context) error {
-	if _, volatile := s.store.(*store.Memory); volatile && !s.queue.Volatile {
+	if _, volatile := s.engine.storage.store.(*store.Memory); volatile && !s.volatile {
 		return errors.New("a memory store would lose the runs that a durable queue starts")
 	}
-	_, err := s.newRun(s.recipe, nil, start{})
+	_, err := s.engine.find(s.recipe)
 	return err
 }
 
+// keyOf returns the key of the run that a message would start. What goes wrong here is reported by the start.
+func (s starter) keyOf(m subscriber.Message) (string, error) {
+	ctx := context.Background()
+	message, err := s.input(ctx, m)
+	if err != nil {
+		return "", nil
+	}
+	recipe, seed, err := s.engine.seedOf(s.recipe, message, start{})
+	if err != nil {
+		return "", nil
+	}
+	run := flow.New(recipe.flow, seed)
+	checked, _ := recipe.recipe.accept(ctx, &run)
+	return checked.Key, nil
+}
+
 func (s starter) Handle(ctx context.Context, req *subscriber.Request) (none subscriber.Message, _ error) {
+	options, err := s.startOf(req)
+	if err != nil {
+		return none, err
+	}
+	input, err := s.input(ctx, req.Message)
+	if err != nil {
+		return none, subscriber.Reject(fmt.Errorf("cannot make the run's input: %w", err))
+	}
+	started, err := s.engine.start(ctx, s.recipe, input, options)
+	switch existing := started.run; {
+	case errors.Is(err, ErrInvalid), errors.Is(err, ErrConflict):
+		return none, subscriber.Reject(err)
+	case err != nil:
+		return none, outcome.Shortage(err) // the store's trouble must not use the message's attempts
+	case existing == nil || existing.Origin == options.origin || req.NoReply:
+		return none, subscriber.ErrNoResponse
+	case !existing.State.Live(): // another caller with the same key, whom the run does not know of
+		return subscriber.Message{Body: existing.Message()}, failureOf(existing)
+	default:
+		return none, subscriber.RetryAfter(time.Second, fmt.Errorf("run %q has not ended yet", existing.ID))
+	}
+}
+
+func (s starter) startOf(req *subscriber.Request) (start, error) {
 	origin := req.Queue + ":" + req.ID
-	if !printable(origin, maxID) {
+	if !printable(origin, flow.MaxID) {
 		origin = text.Digest(origin)
 	}
 	options := start{
 		id: cmp.Or(req.Header("idempotency-key"), origin), origin: origin,
 		correlation: cmp.Or(req.Header(correlationHeader), req.Header("x-"+correlationHeader)),
 	}
-	if id := req.Headers["rabbitmq.correlation_id"]; options.correlation == "" && printable(id, maxID) {
+	if id := req.Headers["rabbitmq.correlation_id"]; options.correlation == "" && printable(id, flow.MaxID) {
 		options.correlation = id
 	}
-	if responses := s.rt.Responses; !req.NoReply {
-		if responses.Name() == "" {
-			return none, errors.New("the engine has no response queue; give it WithResponseQueue too")
-		}
-		options.reply = &reply{responses.Name(), req.Headers}
-		if encoded, _ := marshal(req.Headers); len(encoded) > maxReplyHeaders {
-			return none, subscriber.Reject(fmt.Errorf("the headers are %w to keep for the response: the limit is %d bytes", subscriber.ErrTooLarge, maxReplyHeaders))
-		}
+	if req.NoReply {
+		return options, nil
 	}
-
-	run, err := s.start(ctx, s.recipe, req.Body, options)
-	switch r := run.existing; {
-	case errors.Is(err, ErrInvalid), errors.Is(err, ErrConflict):
-		return none, subscriber.Reject(err)
-	case err != nil:
-		return none, subscriber.RetryAfter(2*time.Second, err)
-	case r == nil || r.Origin == origin || req.NoReply:
-		return none, subscriber.ErrNoResponse
-	case r.state().Ended(): // another caller with the same key, whom the run does not know of
-		return subscriber.Message{Body: r.message()}, r.failure()
-	default:
-		return none, subscriber.RetryAfter(time.Second, fmt.Errorf("run %q has not ended yet", r.id()))
+	responses := s.engine.runner.Responses
+	if responses == nil {
+		return options, errors.New("the engine has no response queue; give it WithResponseQueue too")
 	}
+	size := 0
+	for name, value := range req.Headers {
+		size += len(name) + len(value)
+	}
+	if size > maxReplyHeaders {
+		return options, subscriber.Reject(fmt.Errorf("the headers are %w to keep for the response: the limit is %d bytes", subscriber.ErrTooLarge, maxReplyHeaders))
+	}
+	options.reply = &flow.Reply{Queue: responses.Name(), Headers: req.Headers}
+	return options, nil
 }

@@ -3,105 +3,98 @@ package recipe
 import (
 	"context"
 	"errors"
-	"sync"
+	"time"
 
-	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/metric"
-	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
-)
 
-const prefix = "simplemq_subscriber.recipe."
+	"github.com/subscriber/subscriber/internal/flow"
+	"github.com/subscriber/subscriber/internal/outcome"
+	"github.com/subscriber/subscriber/internal/telemetry"
+)
 
 type instruments struct {
 	duration metric.Float64Histogram
 	ends     metric.Int64Counter
 	runs     metric.Int64ObservableGauge
-	labels   *sync.Map // label to its metric.MeasurementOption
+	overdue  metric.Float64ObservableGauge
 }
 
-type label struct{ recipe, step, key, value string }
-
-func newInstruments(meter metric.Meter) instruments {
-	duration, err1 := meter.Float64Histogram(prefix+"step.duration", metric.WithDescription("Time that an attempt at a step took"),
-		metric.WithUnit("s"), metric.WithExplicitBucketBoundaries(.001, .01, .1, 1, 10, 60, 600))
-	ends, err2 := meter.Int64Counter(prefix+"runs.ended", metric.WithDescription("Runs that this process ended"))
-	runs, err3 := meter.Int64ObservableGauge(prefix+"runs", metric.WithDescription("Runs in the store"))
-	if err := errors.Join(err1, err2, err3); err != nil {
-		otel.Handle(err)
+func newInstruments(t *telemetry.Telemetry) instruments {
+	return instruments{
+		duration: t.Seconds("recipe.step.duration", "Time that an attempt at a step took"),
+		ends:     t.Counter("recipe.runs.ended", "Runs that this process ended"),
+		runs:     t.Gauge("recipe.runs", "Runs in the store"),
+		overdue:  t.SecondsGauge("schedule.overdue", "How long ago the earliest tick that has started no run was due"),
 	}
-	return instruments{duration, ends, runs, new(sync.Map)}
 }
 
-func (m instruments) option(l label) metric.MeasurementOption {
-	option, ok := m.labels.Load(l)
-	if !ok {
-		attrs := []attribute.KeyValue{attribute.String("recipe", l.recipe), attribute.String(l.key, l.value)}
-		if l.step != "" {
-			attrs = append(attrs, attribute.String("step", l.step))
+// observe reports the gauges until its result is called. While the store is down there are none.
+func (e *Engine) observe() (stop func()) {
+	return e.runner.Telemetry.Observe(func(ctx context.Context, o metric.Observer) {
+		schedules, _ := e.Schedules(ctx)
+		for _, s := range schedules {
+			o.ObserveFloat64(e.metrics.overdue, s.Overdue.Seconds(), metric.WithAttributes(attribute.String("schedule", s.Name)))
 		}
-		option = metric.WithAttributes(attrs...)
-		m.labels.Store(l, option)
+		counts, _ := e.RecentCounts(ctx)
+		for state, n := range counts {
+			o.ObserveInt64(e.metrics.runs, int64(n), metric.WithAttributes(attribute.String("state", string(state))))
+		}
+	}, e.metrics.runs, e.metrics.overdue)
+}
+
+// noteAttempt logs and counts an attempt, unless it was we who cut it short.
+func (e *Engine) noteAttempt(ctx context.Context, c *call, a *attempt, returned *flow.Returned) {
+	labels := c.stats.ok
+	switch err := returned.Err; {
+	case err == nil:
+	case errors.Is(err, outcome.ErrAborted), errors.Is(err, outcome.ErrShortage):
+		return
+	default:
+		labels = c.stats.error
+		a.log.WarnContext(ctx, "step failed", "attempt", a.run.Attempts, "error", returned.Cause)
 	}
-	return option.(metric.MeasurementOption)
+	e.metrics.duration.Record(ctx, returned.Took.Seconds(), labels)
+	c.stats.add(time.Now(), returned.Cause)
 }
 
-func (e *Engine) countEnd(ctx context.Context, r *run) {
-	e.metrics.ends.Add(ctx, 1, e.metrics.option(label{r.Name, "", "state", r.State}))
-}
-
-func (e *Engine) observeStates(ctx context.Context, o metric.Observer) {
-	counts, _ := e.Counts(ctx) // none while the store is down
-	for state, n := range counts {
-		o.ObserveInt64(e.metrics.runs, int64(n), metric.WithAttributes(attribute.String("state", string(state))))
+// noteEnd logs and counts a run that has just ended or died.
+func (e *Engine) noteEnd(ctx context.Context, run *flow.Run) {
+	if k := e.recipes[run.Recipe]; k != nil {
+		e.metrics.ends.Add(ctx, 1, k.stats.ends[run.State])
+	} else {
+		e.metrics.ends.Add(ctx, 1, endLabels(run.Recipe, run.State))
+	}
+	switch run.State {
+	case flow.Dead:
+		e.runner.DeadLetters.Note(ctx, letterOf(run))
+	case flow.Failed:
+		e.runner.Log.WarnContext(ctx, "run failed", "recipe", run.Recipe, "runId", run.ID, "step", run.Step, "cause", run.Failure)
 	}
 }
 
-func withTrace(ctx context.Context, carrier map[string]string) context.Context {
-	return propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier(carrier))
-}
-
-func withoutTrace(ctx context.Context) context.Context {
-	return trace.ContextWithSpanContext(ctx, trace.SpanContext{})
-}
-
-func (e *Engine) startSpan(ctx context.Context, name string, r *run) (context.Context, trace.Span) {
-	ctx, span := e.rt.Telemetry.Tracer.Start(ctx, prefix+name)
+func (e *Engine) startSpan(ctx context.Context, name, recipe, id, correlation string) (context.Context, trace.Span) {
+	ctx, span := e.runner.Telemetry.Tracer.Start(ctx, name)
 	if span.IsRecording() {
-		span.SetAttributes(attribute.String("recipe", r.Name), attribute.String("run_id", r.id()), attribute.String("correlation_id", r.Correlation))
+		span.SetAttributes(attribute.String("recipe", recipe), attribute.String("run_id", id), attribute.String("correlation_id", correlation))
 	}
 	return ctx, span
 }
 
-// startRun starts the span that all of a run's steps descend from, wherever they run.
-func (e *Engine) startRun(ctx context.Context, r *run) (end func(error)) {
-	ctx, span := e.startSpan(ctx, "start", r)
+// startRunSpan starts the span that all of a run's steps descend from, wherever they run.
+func (e *Engine) startRunSpan(ctx context.Context, recipe string, seed *flow.Seed) trace.Span {
+	ctx, span := e.startSpan(ctx, telemetry.Prefix+"recipe.start", recipe, seed.ID, seed.Head.Correlation)
 	if span.SpanContext().IsValid() {
-		r.Trace = map[string]string{}
-		propagation.TraceContext{}.Inject(ctx, propagation.MapCarrier(r.Trace))
+		seed.Head.Trace = telemetry.Headers(ctx)
 	}
-	return func(err error) {
-		if err != nil {
-			span.SetStatus(codes.Error, e.rt.Cause(err))
-		}
-		span.End()
-	}
+	return span
 }
 
-func (e *Engine) startStep(ctx context.Context, r *run, spec *StepSpec) (_ context.Context, end func(historyLine)) {
-	ctx, span := e.startSpan(ctx, "step", r)
+func (e *Engine) startStepSpan(ctx context.Context, run *flow.Run) (context.Context, trace.Span) {
+	ctx, span := e.startSpan(ctx, telemetry.Prefix+"recipe.step", run.Recipe, run.ID, run.Correlation)
 	if span.IsRecording() {
-		span.SetAttributes(attribute.String("step", spec.name), attribute.Int("attempt", r.Attempts))
+		span.SetAttributes(attribute.String("step", run.Label()), attribute.Int("attempt", run.Attempts))
 	}
-	return ctx, func(line historyLine) {
-		result := "ok"
-		if line.Error != "" {
-			result = "error"
-			span.SetStatus(codes.Error, line.Error)
-		}
-		e.metrics.duration.Record(ctx, line.Took.Seconds(), e.metrics.option(label{r.Name, spec.name, "result", result}))
-		span.End()
-	}
+	return ctx, span
 }

@@ -3,61 +3,179 @@ package recipe
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"math"
+	"slices"
+	"time"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/outcome"
 	"github.com/subscriber/subscriber/store"
 )
 
-// Try runs a recipe, and all that it triggers, to the end on a throwaway store.
-// Its steps are the real ones, but backoffs, delays and rate limits take no
-// time, and nothing is published. It returns what Inspect and Wait would. A run
-// that is left waiting for a dead child comes with that child's [ErrDead].
-func (e *Engine) Try(ctx context.Context, recipe string, input any, opts ...StartOption) (Status, error) {
-	memory := new(store.Memory)
-	trial := NewEngine(memory, append(e.opts[:len(e.opts):len(e.opts)], subscriber.WithDeadLetterQueue(nil))...)
-	trial.Workers, trial.recipes, trial.faults = e.Workers, e.recipes, e.faults
-	trial.aborted = e.aborted
-	e.eachStep(func(_ *Recipe, s *StepSpec) { trial.Queue(s.queue, Limit{Concurrency: e.limits[s.queue].Concurrency}) })
-	defer trial.stopCommands()
+// A TryOption shapes a trial. A [StartOption] is one, and so is a [*Recipe] that the tried one triggers by name.
+type TryOption interface{ shape(*trial) }
 
-	id, err := trial.Start(ctx, recipe, input, opts...)
-	if err == nil {
-		err = trial.hurry(ctx, memory)
+type trial struct {
+	engine   *Engine
+	memory   *store.Memory
+	start    []StartOption
+	signals  []timedSignal
+	failures map[string]error
+}
+
+type timedSignal struct {
+	after time.Duration
+	name  string
+	value any
+}
+
+type tryOption func(*trial)
+
+func (o tryOption) shape(t *trial)   { o(t) }
+func (o StartOption) shape(t *trial) { t.start = append(t.start, o) }
+func (r *Recipe) shape(t *trial)     { t.engine.Add(r) }
+
+// SignalAfter sends the run a signal this long after its start. If the run refuses it, so does Try.
+func SignalAfter(d time.Duration, name string, value any) TryOption {
+	return tryOption(func(t *trial) { t.signals = append(t.signals, timedSignal{d, name, value}) })
+}
+
+// FailStep makes every attempt at the steps with this name return err without being called. An undo is "NAME/undo".
+func FailStep(name string, err error) TryOption {
+	return tryOption(func(t *trial) { t.failures[stepName(name)] = err })
+}
+
+// StartingAt sets the clock that steps read with [Run.Now].
+func StartingAt(now time.Time) TryOption {
+	return tryOption(func(t *trial) { t.memory.Advance(time.Until(now)) })
+}
+
+// Try runs a recipe, and all that it triggers, to the end on a throwaway store.
+// Its steps are the real ones, but the clock jumps over sleeps, timeouts and
+// backoffs, rate limits do not apply, and nothing is published. It returns what
+// Inspect and Wait would. A run that would wait for ever, for a dead child or a
+// signal, comes with an error that says so.
+func (e *Engine) Try(ctx context.Context, recipe string, input any, opts ...TryOption) (Status, error) {
+	t := e.newTrial(opts)
+	defer t.engine.stopCommands()
+	if _, err := t.engine.storage.claim(ctx, store.Claim{}); err != nil { // reads the clock
+		return Status{}, err
 	}
+	id, err := t.engine.Start(ctx, recipe, input, t.start...)
 	if err != nil {
 		return Status{}, err
 	}
-	status, err := trial.Inspect(ctx, id)
-	if err != nil {
+	stopped := t.hurry(ctx, id)
+	status, err := t.engine.Inspect(ctx, id)
+	if err := cmp.Or(stopped, err); err != nil {
 		return status, err
 	}
-	if status.State == Waiting {
-		for child, err := range trial.List(ctx, Filter{State: Dead}) {
-			return status, cmp.Or(err, fmt.Errorf("child %s: %w at step %s: %s", child.ID, ErrDead, child.Step, child.Cause))
-		}
+	if !status.State.Ended() {
+		return status, t.whyStuck(ctx, status)
 	}
-	_, err = trial.Wait(ctx, id)
+	_, err = t.engine.Wait(ctx, id)
 	return status, err
 }
 
-// hurry works until no run is at a step, and skips the time in between.
-func (e *Engine) hurry(ctx context.Context, memory *store.Memory) error {
-	e.sweptAt.Store(1 << 62) // skipping ahead must not purge the result
-	for {
-		s := e.newShift(ctx)
-		err := s.runUntilIdle(0)
-		if s.drain(); err != nil || ctx.Err() != nil || e.aborted.Err() != nil {
-			return cmp.Or(err, ctx.Err(), errAborted)
-		}
-		counts, err := e.countStates(ctx, "", Running)
-		if err != nil || counts[Running] == 0 {
-			return err
-		}
-		in, _, err := e.nextDue(ctx)
-		if err != nil {
-			return err
-		}
-		memory.Advance(max(in, 0))
+func (e *Engine) newTrial(opts []TryOption) *trial {
+	t := &trial{memory: new(store.Memory), failures: map[string]error{}}
+	t.engine = NewEngine(t.memory, append(slices.Clip(e.options), subscriber.WithDeadLetterQueue(nil))...)
+	t.engine.Workers = e.Workers
+	t.engine.aborted = e.aborted
+	t.engine.faults = slices.Clone(e.faults)
+	t.engine.tidiedAt.Store(math.MaxInt64) // jumping ahead must not purge the result
+	t.engine.sabotage = func(label string) error { return t.failures[label] }
+	for _, r := range e.added {
+		t.engine.Add(r)
 	}
+	for _, opt := range opts {
+		opt.shape(t)
+	}
+	declare := func(queue string) { t.engine.Queue(queue, Limit{Concurrency: e.limits[queue].Concurrency}) }
+	for _, r := range t.engine.added {
+		for _, s := range r.named() {
+			declare(s.queueName())
+			if s.undo != nil {
+				declare(s.undoQueueName())
+			}
+		}
+	}
+	slices.SortStableFunc(t.signals, func(a, b timedSignal) int { return cmp.Compare(a.after, b.after) })
+	return t
+}
+
+// hurry works until nothing more can happen, and jumps over the time in between.
+func (t *trial) hurry(ctx context.Context, id string) error {
+	// A recipe that sleeps and then triggers itself would go on for ever.
+	const jumpsAfterTheEnd = 100
+	e := t.engine
+	began := e.now()
+	for jumps := 0; jumps < jumpsAfterTheEnd; {
+		for len(t.signals) > 0 && e.now().Sub(began) >= t.signals[0].after {
+			if _, err := e.Signal(ctx, id, t.signals[0].name, t.signals[0].value); err != nil {
+				return err
+			}
+			t.signals = t.signals[1:]
+		}
+		s := e.newScheduler(ctx)
+		err := s.runUntilIdle(0)
+		s.drain()
+		if e.aborted.Err() != nil {
+			return outcome.ErrAborted
+		}
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			return err
+		}
+
+		jump, err := t.nextJump(ctx, began)
+		if err != nil || jump == never {
+			return err
+		}
+		if live, _ := e.isLive(ctx, id); !live {
+			jumps++
+		}
+		t.memory.Advance(max(jump, 0))
+		if _, err := e.storage.claim(ctx, store.Claim{}); err != nil { // reads the clock
+			return err
+		}
+	}
+	return nil
+}
+
+// nextJump returns how long it is until a signal or a run is due, or never.
+func (t *trial) nextJump(ctx context.Context, began time.Time) (time.Duration, error) {
+	jump := never
+	if len(t.signals) > 0 {
+		jump = t.signals[0].after - t.engine.now().Sub(began)
+	}
+	// A parent is due now and then, but that leads nowhere unless some other run is.
+	for _, state := range []State{Running, Waiting} {
+		for run, err := range t.engine.List(ctx, Filter{State: state, Brief: true}) {
+			if err != nil {
+				return 0, err
+			}
+			timed := run.Wait == nil || !run.Wait.Until.IsZero() || !run.Deadline.IsZero() && !run.Undoing && run.Wait.For != "key"
+			if timed {
+				due, err := t.engine.nextDue(ctx)
+				return min(jump, due), err
+			}
+		}
+	}
+	return jump, nil
+}
+
+func (t *trial) whyStuck(ctx context.Context, status Status) error {
+	for run, err := range t.engine.List(ctx, Filter{Brief: true}) {
+		switch {
+		case err != nil:
+			return err
+		case run.State == Dead:
+			return fmt.Errorf("child %s: %w at step %s: %s", run.ID, ErrDead, run.Step, run.Cause)
+		case run.Wait != nil && run.Wait.For == "signal":
+			return fmt.Errorf("run %s waits without a timeout for the signal %q, which nobody sends", run.ID, run.Wait.Signal)
+		}
+	}
+	return errors.New("the run is " + string(status.State) + ", and nothing will make it go on")
 }

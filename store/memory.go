@@ -160,6 +160,21 @@ func (m *Memory) setKey(r *Record, key string) {
 	r.Blocked = m.indexes.keys[key] != nil
 }
 
+// KeyHolder implements [Store].
+func (m *Memory) KeyHolder(_ context.Context, key string) (id string, _ error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if line := m.indexes.keys[key]; line != nil {
+		line.Scan(func(r *Record) bool {
+			if !r.Blocked {
+				id = r.ID
+			}
+			return r.Blocked
+		})
+	}
+	return id, nil
+}
+
 // List implements [Store].
 func (m *Memory) List(_ context.Context, f Filter) (page []Record, _ error) {
 	m.scan(f, func(r *Record) bool {

@@ -68,6 +68,9 @@ type Store interface {
 	// counting at f.Limit, unless that is 0.
 	Count(ctx context.Context, f Filter) (int, error)
 
+	// KeyHolder returns the ID of the record that holds a key, or "".
+	KeyHolder(ctx context.Context, key string) (string, error)
+
 	// Backlogs describes each queue that has records and whose name begins with prefix.
 	Backlogs(ctx context.Context, prefix string) (map[string]Backlog, error)
 

@@ -1,5 +1,3 @@
-//go:build recipes
-
 package subscribertest
 
 import (
@@ -11,10 +9,11 @@ import (
 )
 
 // RunRecipe runs r to its end, with no store, no declared queues and no real
-// waiting, as [recipe.Engine.Try] does. others are the recipes that it triggers by name.
-func RunRecipe(tb testing.TB, r *recipe.Recipe, input any, others ...*recipe.Recipe) (recipe.Status, error) {
+// waiting, as [recipe.Engine.Try] does. The options are the recipes that it
+// triggers by name, [recipe.SignalAfter], [recipe.FailStep], [recipe.StartingAt]
+// and those of a start. The status's Trail has the order of steps and undos.
+func RunRecipe(tb testing.TB, r *recipe.Recipe, input any, opts ...recipe.TryOption) (recipe.Status, error) {
 	e := recipe.NewEngine(new(store.Memory), subscriber.WithLogger(Logger(tb)))
 	e.Add(r)
-	e.Add(others...)
-	return e.Try(tb.Context(), r.Name(), input)
+	return e.Try(tb.Context(), r.Name(), input, opts...)
 }

@@ -197,6 +197,11 @@ func (c storeCheck) keyLine() {
 	late.Queue, late.Key = "q", "k"
 	c.must(store.Write{Record: late})
 	expect.Equal(c, "claimed beside the holder", len(c.claim(ask)), 0)
+	for key, want := range map[string]string{"k": "k2", "unused": ""} {
+		holder, err := c.store.KeyHolder(c.Context(), key)
+		expect.NoError(c, err)
+		expect.Equal(c, "holder", holder, want)
+	}
 	c.must(store.Write{Op: store.Delete, Record: c.get("k2")})
 	expect.Equal(c, "claimed after a delete", idsOf(c.claim(ask)), []string{"late0"})
 

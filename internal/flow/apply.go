@@ -124,7 +124,9 @@ func (m *machine) followDeploy() {
 }
 
 // note adds an entry about the current step, at the present time.
-func (m *machine) note(kind Kind) { m.record(Entry{Kind: kind, Step: m.Step, At: m.env.Now.UnixMicro()}) }
+func (m *machine) note(kind Kind) {
+	m.record(Entry{Kind: kind, Step: m.Step, At: m.env.Now.UnixMicro()})
+}
 
 // release gives the run to whoever claims it from a queue after some time.
 func (m *machine) release(queue string, after time.Duration) {
@@ -141,7 +143,9 @@ func (m *machine) release(queue string, after time.Duration) {
 	m.moved = true
 }
 
-func (m *machine) racesDeadline() bool { return !m.Deadline.IsZero() && m.Phase == Forward && m.State.Live() }
+func (m *machine) racesDeadline() bool {
+	return !m.Deadline.IsZero() && m.Phase == Forward && m.State.Live()
+}
 
 func (m *machine) pastDeadline() bool { return m.racesDeadline() && !m.env.Now.Before(m.Deadline) }
 

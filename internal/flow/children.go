@@ -100,7 +100,9 @@ func (r *Run) FamilyByID(id string) *Family {
 }
 
 // waitsFor reports whether the family is the one that the run is at.
-func (r *Run) waitsFor(family string) bool { return r.Fanout != nil && r.FamilyID(r.Fanout.Label) == family }
+func (r *Run) waitsFor(family string) bool {
+	return r.Fanout != nil && r.FamilyID(r.Fanout.Label) == family
+}
 
 // Stops reports whether the run wants the family's children to stop. decided is
 // false if it is going forward, so that its own parent has the say.

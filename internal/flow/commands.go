@@ -72,10 +72,12 @@ func (e Cancel) apply(m *machine) error {
 	case m.State.Final():
 		return m.refuse("is already %s", m.State)
 	}
+	m.Quiet = false
 	m.cancel(e.NoUndo)
 	return nil
 }
 
+// cancel ends the run at once if there is nothing to undo. Otherwise it turns it around.
 func (m *machine) cancel(noUndo bool) {
 	m.followDeploy()
 	if m.Ending != Cancelled || noUndo {
@@ -84,6 +86,11 @@ func (m *machine) cancel(noUndo bool) {
 	m.NoUndo = noUndo
 	if noUndo || len(m.Undoable()) == 0 {
 		m.end(Cancelled)
+		// A parent that stops its children looks at them afterwards by itself.
+		m.TellParent = m.TellParent && (!m.Quiet || m.Holder != "")
+		if m.Fanout != nil && m.Fanout.Stopping {
+			m.Fanout = stopping(m.FamilyOf(m.Fanout.Label)) // they are told again, to undo nothing
+		}
 		m.wakeOrProceed()
 		return
 	}
@@ -112,10 +119,11 @@ type Stop struct {
 }
 
 func (e Stop) apply(m *machine) error {
+	cleaningUp := m.Ending != "" && (m.State != Dead || m.Phase != Handling)
 	switch {
-	case m.State == Done && !e.NoUndo && e.Ending != "":
+	case m.State == Done && !e.NoUndo:
 		m.undoFinished(e.Ending)
-	case m.State.Final(), m.Ending != "" && !e.NoUndo:
+	case m.State.Final(), cleaningUp && !e.NoUndo:
 		if m.mine {
 			m.proceed()
 		}
@@ -206,4 +214,17 @@ func (Redeployed) apply(m *machine) error {
 		m.wake()
 	}
 	return nil
+}
+
+// IfUnchanged is an event that applies only if the run's state has last changed at the given time.
+type IfUnchanged struct {
+	Changed time.Time
+	Event   Event
+}
+
+func (e IfUnchanged) apply(m *machine) error {
+	if !m.Changed.Equal(e.Changed) {
+		return m.refuse("has changed meanwhile")
+	}
+	return e.Event.apply(m)
 }

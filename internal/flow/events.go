@@ -16,6 +16,7 @@ func (e Started) apply(m *machine) error {
 	if deadline := m.env.Recipe.Deadline; deadline > 0 {
 		m.Deadline = m.env.Now.Add(deadline)
 	}
+	m.Unchecked = m.Unchecked || !m.knowsRecipe()
 	// A wait begins only after the delay, and once the run has its key.
 	later := e.Delay > 0 || m.LineKey != ""
 	if m.Unchecked || later && m.env.Recipe.Steps[0].Call == nil {
@@ -62,16 +63,13 @@ func (e Checked) apply(m *machine) error {
 }
 
 func (m *machine) accept(e Checked) {
-	m.Unchecked = false
+	keyBefore := m.LineKey
+	m.Accept(e)
 	m.changed = true
-	if e.HasPriority {
-		m.Priority = e.Priority
-	}
 	if deadline := m.env.Recipe.Deadline; deadline > 0 && m.Deadline.IsZero() {
 		m.Deadline = m.Created.Add(deadline)
 	}
-	if e.Key != "" && m.LineKey == "" {
-		m.setKey(e.Key)
+	if m.LineKey != keyBefore {
 		m.release(ControlQueue, 0) // only the store knows whether the key is free
 	}
 }

@@ -142,3 +142,12 @@ func (r *Run) noteFailure(a Attempt) {
 		}
 	}
 }
+
+// SignalValue returns the value of a signal that its step has taken, or nil.
+func (r *Run) SignalValue(name string) []byte {
+	kept := r.Find(SignalKept, name)
+	if kept == nil || kept.Result == 0 || r.Find(SignalTaken, name) == nil {
+		return nil
+	}
+	return kept.Output[len(kept.Output)-kept.Result : len(kept.Output)-len("}")]
+}

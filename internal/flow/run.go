@@ -163,12 +163,12 @@ type Reply struct {
 
 // An Attempt is one call that has returned.
 type Attempt struct {
-	Step   string        `json:"step"`
-	Undo   bool          `json:"undo,omitzero"`
-	Number int           `json:"n"`
-	Start  int64         `json:"at"`   // in Unix microseconds
-	Took   int64         `json:"took"` // in nanoseconds
-	Error  string        `json:"error,omitempty"`
+	Step   string `json:"step"`
+	Undo   bool   `json:"undo,omitzero"`
+	Number int    `json:"n"`
+	Start  int64  `json:"at"`   // in Unix microseconds
+	Took   int64  `json:"took"` // in nanoseconds
+	Error  string `json:"error,omitempty"`
 }
 
 // A Place is a point in a run's course.
@@ -180,13 +180,16 @@ type Place struct {
 // Place returns where the run is.
 func (r *Run) Place() Place { return Place{r.Phase, r.Step} }
 
-// Label names the current call apart from every other of the run.
-func (r *Run) Label() string {
-	if r.Phase == Undoing {
-		return r.Step + "/undo" // no step's name has a slash
+// Label names the call at a place apart from every other of a run.
+func (p Place) Label() string {
+	if p.Phase == Undoing {
+		return p.Step + "/undo" // no step's name has a slash
 	}
-	return r.Step
+	return p.Step
 }
+
+// Label names the current call.
+func (r *Run) Label() string { return r.Place().Label() }
 
 // Used returns how many attempts at the current call are over.
 func (r *Run) Used() int {
@@ -218,6 +221,7 @@ type Seed struct {
 // New returns a run that is not yet stored. [Started] is its first event.
 func New(recipe *Recipe, seed Seed) Run {
 	r := Run{ID: seed.ID, Recipe: recipe.Name, Family: seed.Family, State: Running, Priority: seed.Priority, Head: seed.Head}
+	r.Unchecked = true
 	r.Log = make([]Entry, 0, 4+min(len(recipe.Steps), 12))
 	r.record(Entry{Kind: InputGiven, Output: seed.Input})
 	if len(seed.Data) > 0 {
@@ -229,8 +233,18 @@ func New(recipe *Recipe, seed Seed) Run {
 		r.Answer = true
 	}
 	r.setPlan(recipe.plan)
-	r.setKey(r.Key)
 	return r
+}
+
+// Accept takes what the recipe has made of the input.
+func (r *Run) Accept(checked Checked) {
+	r.Unchecked = false
+	if checked.HasPriority {
+		r.Priority = checked.Priority
+	}
+	if r.LineKey == "" {
+		r.setKey(checked.Key)
+	}
 }
 
 func (r *Run) setKey(key string) {

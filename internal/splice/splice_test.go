@@ -54,7 +54,9 @@ func FuzzSplicing(f *testing.F) {
 }
 
 func TestDepthIsLimited(t *testing.T) {
-	nested := func(depth int) []byte { return []byte(strings.Repeat("[", depth) + `"[{"` + strings.Repeat("]", depth)) }
+	nested := func(depth int) []byte {
+		return []byte(strings.Repeat("[", depth) + `"[{"` + strings.Repeat("]", depth))
+	}
 	_, err := splice.Compact(nested(splice.MaxDepth))
 	expect.NoError(t, err)
 	_, err = splice.Compact(nested(splice.MaxDepth + 1))

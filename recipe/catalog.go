@@ -1,0 +1,98 @@
+package recipe
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+
+	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/flow"
+)
+
+// A known is a recipe as one engine has prepared it.
+type known struct {
+	recipe *Recipe
+	flow   *flow.Recipe
+	calls  map[flow.Place]*call
+	stats  *recipeStats
+
+	removedCheckedAt atomic.Int64 // see wakeAtRemovedSteps
+}
+
+// A call is a step, an undo or an unrecoverable handler that is ready to be run.
+type call struct {
+	spec  *StepSpec
+	label string
+	queue string
+	// handler is the step inside the middleware. It is nil for a Go function without any.
+	handler subscriber.Handler
+	stats   *callStats
+}
+
+// definition returns what the state machine needs of a recipe. k may be nil.
+func (k *known) definition() *flow.Recipe {
+	if k == nil {
+		return nil
+	}
+	return k.flow
+}
+
+// hasSteps reports whether this process can work on the recipe's runs. k may be nil.
+func (k *known) hasSteps() bool { return k != nil && !k.recipe.declared }
+
+func (e *Engine) prepareRecipe(r *Recipe) *known {
+	k := &known{
+		recipe: r, calls: map[flow.Place]*call{}, stats: newRecipeStats(r.name),
+		flow: &flow.Recipe{Name: r.name, Signals: r.signals, Removed: r.removed, Deadline: r.deadline},
+	}
+	add := func(place flow.Place, spec *StepSpec, queue string) *flow.Call {
+		if !spec.isCall() {
+			return nil
+		}
+		label := place.Label()
+		k.calls[place] = &call{spec: spec, label: label, queue: queue, handler: e.wrap(spec), stats: k.stats.newCall(label)}
+		return &flow.Call{Queue: flow.QueuePrefix + queue, Retry: spec.retry}
+	}
+	for _, s := range r.steps {
+		step := flow.Step{
+			Name: s.name, Await: s.await, Duration: s.duration, Optional: s.optional, Consider: s.when != nil || s.until != nil,
+			Pivot: s.pivot, OnChildFailure: flow.ChildPolicy(s.onChildFailure),
+			Call: add(flow.Place{Step: s.name}, s, s.queueName()),
+		}
+		if s.undo != nil {
+			step.Undo = add(flow.Place{Phase: flow.Undoing, Step: s.name}, s.undo, s.undoQueueName())
+		}
+		k.flow.Steps = append(k.flow.Steps, step)
+	}
+	if s := r.unrecoverable; s != nil {
+		k.flow.Handler = &flow.Step{Name: s.name, Call: add(flow.Place{Phase: flow.Handling, Step: s.name}, s, s.queueName())}
+	}
+	k.flow.Prepare()
+	return k
+}
+
+// callAt returns what to call at a place. A deploy may have renamed the handler.
+func (k *known) callAt(place flow.Place) *call {
+	if place.Phase == flow.Handling {
+		place.Step = k.flow.Handler.Name
+	}
+	return k.calls[place]
+}
+
+// attemptKey carries an attempt through middleware to its Go function.
+type attemptKey struct{}
+
+func (e *Engine) wrap(spec *StepSpec) subscriber.Handler {
+	handler := spec.handler
+	if handler == nil && len(e.middleware) > 0 {
+		handler = subscriber.HandlerFunc(func(ctx context.Context, _ *subscriber.Request) (subscriber.Message, error) {
+			a := ctx.Value(attemptKey{}).(*attempt)
+			a.output = output{} // middleware may call it more than once
+			return subscriber.Message{}, spec.function(ctx, a)
+		})
+	}
+	for _, middleware := range slices.Backward(e.middleware) {
+		handler = middleware(handler)
+	}
+	return handler
+}

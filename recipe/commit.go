@@ -1,0 +1,246 @@
+package recipe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+
+	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/flow"
+	"github.com/subscriber/subscriber/internal/health"
+	"github.com/subscriber/subscriber/internal/outcome"
+	"github.com/subscriber/subscriber/internal/wake"
+	"github.com/subscriber/subscriber/queue"
+	"github.com/subscriber/subscriber/store"
+)
+
+// A proposal is what an event has made of the run, which the store may or may not have taken.
+type proposal struct {
+	run     flow.Run
+	effects flow.Effects
+}
+
+// commit applies an event and stores the result, inside tx if that is not nil.
+// It returns the run and the next task. It waits out an outage of the store,
+// because the work is done and a repeated compare-and-swap cannot apply twice.
+func (w *worker) commit(event flow.Event, tx store.OwnedTx) (flow.Run, flow.Task) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	ctx := w.scheduler.stages.Settling
+	var unanswered []proposal // those that may have been applied
+	for {
+		p, joined := w.propose(event)
+		if !p.effects.Write {
+			return w.adopt(p, p.run)
+		}
+		w.commits++
+		p.run.Stamp = w.holder + "." + strconv.Itoa(w.commits)
+		err := w.write(ctx, p.run.Encode(p.effects), tx)
+		joined.done()
+		if err == nil {
+			return w.adopt(p, p.run)
+		}
+		unanswered = append(unanswered, p)
+
+		returned, isCall := event.(flow.Returned)
+		switch {
+		case errors.Is(err, store.ErrConflict):
+		case isCall && returned.Err == nil && (tx != nil || errors.Is(err, store.ErrTooLarge)):
+			event = w.checkpointFailed(ctx, returned, tx, err)
+			tx = nil
+			continue
+		default:
+			w.logger(&w.run).Error("cannot store the run; another worker will take it up", "error", err)
+			return w.run, flow.NoTask
+		}
+
+		// Someone has written: another process, or this worker without hearing of it.
+		stored, err := w.reload(ctx)
+		if err != nil {
+			return w.run, flow.NoTask
+		}
+		for _, p := range unanswered {
+			if stored.Stamp == p.run.Stamp && (stored.Holder == w.holder || p.run.Holder == "") {
+				return w.adopt(p, stored)
+			}
+		}
+		if stored.Holder != w.holder {
+			w.reportLate(ctx, event, tx != nil, stored)
+			return w.run, flow.NoTask
+		}
+		w.run = stored
+	}
+}
+
+func (w *worker) env() flow.Env {
+	e, run := w.engine, &w.run
+	env := e.env(run.Recipe)
+	env.Holder = w.holder
+	env.Random = rand.Float64()
+	env.Stopping = w.scheduler.stopping()
+	env.Stay = !env.Stopping && w.slots.letsStay(run.Priority)
+	env.Paused = e.pauses.Get(w.scheduler.stages.Settling).Has(run.Recipe)
+	if run.Lacks != "" && !w.recipe.hasSteps() && env.Now.Sub(run.LackedSince) >= flow.Patience {
+		env.OthersWork = e.othersFinishRuns(w.scheduler.stages.Settling, run.Recipe)
+	}
+	return env
+}
+
+// othersFinishRuns reports whether runs of a recipe still end, so that one of them may only be in a long queue.
+func (e *Engine) othersFinishRuns(ctx context.Context, recipe string) bool {
+	done := runsIn(flow.Done, "")
+	done.Name = recipe
+	latest, err := e.storage.first(ctx, done)
+	return err != nil || latest != nil && e.now().Sub(latest.Changed) < flow.Patience
+}
+
+// propose applies an event. If that ends a child, and a sibling is about to wake
+// the parent, the child joins that alert, whose done must be called after the write.
+func (w *worker) propose(event flow.Event) (p proposal, joined *alert) {
+	env := w.env()
+	p.run, p.effects, _ = flow.Apply(w.run, event, env) // only commands are refused
+	if p.effects.Task != flow.WakeParent || !p.effects.Write || w.alert != nil {
+		return p, nil
+	}
+	alert, isNew := w.engine.families.join(p.run.Family, p.run.State != flow.Done)
+	if isNew {
+		w.alert = alert
+		return p, nil
+	}
+	ending := p.effects
+	p.run, p.effects, _ = flow.Apply(p.run, flow.ParentTold{}, env)
+	if p.effects.Op != store.Put {
+		p.effects.Op, p.effects.After = ending.Op, ending.After
+	}
+	p.effects.Write = true
+	return p, alert
+}
+
+// write repeats a write until the store has answered it. A transaction gets one try.
+func (w *worker) write(ctx context.Context, write store.Write, tx store.OwnedTx) error {
+	if tx != nil {
+		return w.writeIn(ctx, tx, write)
+	}
+	for try := 1; ; try++ {
+		err := w.engine.storage.Write(ctx, write)[0]
+		if health.Answered(err) || !wake.Sleep(ctx, storeRetry.Delay(try)) {
+			return err
+		}
+	}
+}
+
+func (w *worker) writeIn(ctx context.Context, tx store.OwnedTx, write store.Write) error {
+	if w.run.State == flow.Cancelled {
+		return ErrCancelled
+	}
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	if err := tx.Write(ctx, write)[0]; err != nil {
+		return err
+	}
+	return tx.Commit(ctx)
+}
+
+// checkpointFailed turns a success that could not be stored into a failure.
+func (w *worker) checkpointFailed(ctx context.Context, success flow.Returned, tx store.OwnedTx, err error) flow.Returned {
+	err = fmt.Errorf("cannot commit the step: %w", err)
+	if tx != nil {
+		_ = tx.Rollback(ctx) // if that fails, its connection is closed
+	}
+	if errors.Is(err, store.ErrTooLarge) {
+		err = subscriber.Reject(err)
+	} else if _, down := w.engine.storage.peek(ctx, "probe"); down != nil || errors.Is(err, store.ErrBusy) {
+		err = outcome.Shortage(err)
+	}
+	return flow.Returned{Start: success.Start, Took: success.Took, Err: err, Cause: w.engine.runner.Cause(err)}
+}
+
+// reload reads the run, and waits out an outage of the store.
+func (w *worker) reload(ctx context.Context) (flow.Run, error) {
+	for try := 1; ; try++ {
+		records, err := w.engine.storage.Get(ctx, flow.IDPrefix+w.run.ID)
+		if err == nil {
+			return flow.Decode(records[0])
+		}
+		if !wake.Sleep(ctx, storeRetry.Delay(try)) {
+			return flow.Run{}, err
+		}
+	}
+}
+
+// adopt goes on from a proposal that the store has taken, and may since have added to.
+func (w *worker) adopt(p proposal, stored flow.Run) (flow.Run, flow.Task) {
+	if p.effects.Write {
+		w.engine.committed(w.scheduler.stages.Settling, &w.run, &p.run)
+	}
+	if p.run.Answer || p.run.Publish {
+		w.scheduler.published.Store(true)
+	}
+	if p.run.Lacks != "" && w.run.Lacks == "" {
+		w.logger(&p.run).Warn("leaving the run for a worker that knows " + p.run.Lacks)
+	}
+	if p.run.Holder == "" && p.effects.After > 0 && p.effects.After < pollEvery {
+		w.scheduler.written.Ring() // it may be sleeping for longer than that
+	}
+	if w.calls.Err() != nil && !stored.Interrupted() {
+		w.calls, w.interrupt = context.WithCancelCause(w.lease.Context()) // a cancel must not stop the undos
+	}
+	w.update(stored)
+	return stored, p.effects.Task
+}
+
+// update takes a later version of the run, and stops the step if it was cancelled. The caller holds w.mu.
+func (w *worker) update(run flow.Run) {
+	w.run = run
+	if run.Interrupted() {
+		w.interrupt(ErrCancelled)
+	}
+}
+
+// notice tells the worker of a change that another goroutine has made to its run.
+func (w *worker) notice(run flow.Run) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if run.Version > w.run.Version && run.Holder == w.holder && w.run.Holder == w.holder {
+		w.update(run)
+	}
+}
+
+// extend renews the lease in the store, and returns the run.
+func (w *worker) extend(ctx context.Context) (flow.Run, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for w.run.Holder == w.holder {
+		renewal := store.Write{Op: store.Renew, Record: store.Record{ID: flow.IDPrefix + w.run.ID, Version: w.run.Version}, After: w.engine.Lease}
+		err := w.engine.storage.Write(ctx, renewal)[0]
+		if !errors.Is(err, store.ErrConflict) {
+			return w.run, err
+		}
+		stored, err := w.engine.storage.load(ctx, w.run.ID)
+		if errors.Is(err, subscriber.ErrNotFound) || err == nil && stored.Holder != w.holder {
+			return w.run, queue.ErrLeaseLost
+		}
+		if err != nil {
+			return w.run, err
+		}
+		w.update(stored)
+	}
+	return w.run, nil
+}
+
+// reportLate keeps a worker's own trouble from costing the run an attempt, once another has taken it over.
+func (w *worker) reportLate(ctx context.Context, event flow.Event, rolledBack bool, stored flow.Run) {
+	w.logger(&w.run).Warn("another worker has taken the run over")
+	late := flow.ReturnedLate{Place: stored.Place()} // if the run has moved on, that may be by our own checkpoint
+	if returned, ok := event.(flow.Returned); ok && late.Place == w.run.Place() {
+		switch {
+		case returned.Err == nil && returned.Fanout == nil && !rolledBack:
+			late.Success = &returned
+		case returned.Err != nil && !errors.Is(returned.Err, outcome.ErrAborted):
+			return // the attempt has failed, and counts
+		}
+	}
+	_, _ = w.engine.commandWith(ctx, w.engine.storage, w.run.ID, late, false) // at worst the attempt counts
+}

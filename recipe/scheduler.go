@@ -1,0 +1,315 @@
+package recipe
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/subscriber/subscriber/internal/drain"
+	"github.com/subscriber/subscriber/internal/flow"
+	"github.com/subscriber/subscriber/internal/wake"
+	"github.com/subscriber/subscriber/store"
+)
+
+const (
+	// pollEvery is how often an idle scheduler asks the store, in case it has missed a wake-up.
+	pollEvery = time.Second
+	// A queue that this engine does not declare is looked into once it is this
+	// overdue, so that a deploy which removes a queue strands no run.
+	strayAfter = 10 * time.Second
+	never      = store.MaxDelay
+)
+
+// A scheduler is one call of Run or Work. It claims the runs that are due, and gives each to a worker.
+type scheduler struct {
+	engine *Engine
+	stages *drain.Stages
+	chores sync.WaitGroup
+
+	written wake.Bell // a run may have become due
+	freed   wake.Bell // a slot that a run waits for is free, or nothing is running any more
+
+	// These belong to the goroutine that claims.
+	visiting  map[string]*slots    // queues that the engine does not declare, to ask once
+	visitedAt map[string]time.Time // when each of those was last asked
+	saturated bool                 // runs are due for which there is no slot
+
+	mu      sync.Mutex
+	running int
+	drained chan struct{} // not nil once no more may begin
+	// published says that a run has been left with a response or a dead letter to send.
+	published atomic.Bool
+}
+
+func (e *Engine) newScheduler(ctx context.Context) *scheduler {
+	// Steps belong to their runs' traces, not to the caller's.
+	ctx = trace.ContextWithSpanContext(ctx, trace.SpanContext{})
+	s := &scheduler{
+		engine: e, stages: drain.New(ctx, e.aborted), written: wake.NewBell(), freed: wake.NewBell(),
+		visiting: map[string]*slots{}, visitedAt: map[string]time.Time{},
+	}
+	s.chores.Go(func() { e.storage.store.Watch(s.stages.Taking, s.written.Ring) })
+	return s
+}
+
+func (s *scheduler) stopping() bool { return s.stages.Taking.Err() != nil }
+
+func (s *scheduler) runUntilStopped() error {
+	failures, reached := 0, false
+	for !s.stopping() {
+		wait, err := s.claim(s.engine.queues)
+		if errors.Is(err, store.ErrRefused) && !reached {
+			return err
+		}
+		if err != nil {
+			failures++
+			s.engine.runner.Log.Warn("the store failed; runs wait", "error", err)
+			wake.Sleep(s.stages.Taking, storeRetry.Delay(failures))
+			continue
+		}
+		failures, reached = 0, true
+		s.tidyNowAndThen()
+		s.sleep(wait)
+	}
+	return nil
+}
+
+// runUntilIdle returns when nothing is running, and nothing is due within linger.
+func (s *scheduler) runUntilIdle(linger time.Duration) error {
+	if err := s.engine.guardAgainstDeath(s.stages.Taking); err != nil {
+		return err
+	}
+	s.tidyNowAndThen()
+	for !s.stopping() {
+		idle := s.idle()
+		wait, err := s.claim(s.engine.queues)
+		if err != nil || idle && s.idle() && wait > linger && len(s.written) == 0 {
+			return err
+		}
+		s.sleep(wait)
+	}
+	return nil
+}
+
+func (s *scheduler) sleep(wait time.Duration) {
+	if wait <= 0 {
+		return
+	}
+	// While the slots are full, each new run would cause a claim that cannot take it.
+	const batchWakeUps = 2 * time.Millisecond
+	written := s.written
+	if s.saturated {
+		pause := time.NewTimer(min(wait, batchWakeUps))
+		defer pause.Stop()
+		select {
+		case <-s.freed:
+			return
+		case <-pause.C:
+		}
+	}
+	timer := time.NewTimer(min(wait, pollEvery))
+	defer timer.Stop()
+	select {
+	case <-written:
+	case <-s.freed:
+	case <-timer.C:
+	case <-s.stages.Taking.Done():
+	}
+}
+
+// claim makes one claim for these queues, starts a worker for each run, and returns how long it is until the next claim.
+func (s *scheduler) claim(queues map[string]*slots) (time.Duration, error) {
+	if len(s.visiting) > 0 {
+		queues = maps.Clone(queues)
+		maps.Copy(queues, s.visiting)
+		clear(s.visiting)
+	}
+	c := store.Claim{Lease: s.engine.Lease, Prefix: flow.QueuePrefix}
+	surplus := make(map[string]int, len(queues))
+	for name, queue := range queues {
+		if ask := queue.reserve(); ask.Max > 0 {
+			c.Asks = append(c.Asks, ask)
+			surplus[name] = -ask.Max
+		}
+	}
+	asked := maps.Clone(surplus)
+
+	start := time.Now()
+	claimed, err := s.engine.storage.claim(s.stages.Settling, c) // a claim that is cut off would use up attempts
+	for _, record := range claimed.Records {
+		surplus[record.Queue]++
+	}
+	wait := never
+	s.saturated = false
+	for name, queue := range queues {
+		next, queued := claimed.Next[name]
+		backlog, free := queue.settle(surplus[name], next, queued)
+		switch {
+		case !queued:
+		case !backlog:
+			wait = min(wait, next.In)
+		case !free:
+			s.saturated = true
+		case surplus[name] > asked[name] || asked[name] == 0:
+			wait = 0
+		case queue.ask.Concurrency == 0: // another process had this turn
+			wait = min(wait, max(queue.ask.Interval, 5*time.Millisecond))
+		}
+	}
+	for _, record := range claimed.Records {
+		queue := queues[record.Queue]
+		if queue == nil { // from an earlier claim, whose answer was lost
+			queue = newSlots(record.Queue, 0, Limit{})
+		}
+		s.begin()
+		go s.work(record, queue, start)
+	}
+	return min(wait, s.planVisits(claimed.Next)), err
+}
+
+// planVisits finds the queues that this engine does not declare but should look
+// into, and returns how long it is until the next such visit.
+func (s *scheduler) planVisits(next map[string]store.Next) time.Duration {
+	wait := never
+	for queue, next := range next {
+		if s.engine.queues[queue] != nil {
+			continue
+		}
+		in, size := s.engine.visitIn(s.stages.Taking, queue, next.In)
+		if size < s.engine.Workers {
+			in = max(in, strayAfter-time.Since(s.visitedAt[queue]))
+		}
+		if in <= 0 {
+			s.visiting[queue] = newSlots(queue, size, Limit{})
+			s.visiting[queue].backlog = true
+			s.visitedAt[queue] = time.Now()
+		}
+		wait = min(wait, in)
+	}
+	return wait
+}
+
+// visitIn says when to look into an undeclared queue that is due after some time, and for how many runs.
+func (e *Engine) visitIn(ctx context.Context, queue string, due time.Duration) (time.Duration, int) {
+	name, parked := strings.CutPrefix(queue, flow.PausedPrefix)
+	switch {
+	case parked && e.pauses.Get(ctx).Has(name):
+		return never, 0
+	case parked && e.recipes[name].hasSteps():
+		return due, e.Workers
+	case !parked && strings.HasPrefix(queue, flow.QueuePrefix+"/"): // another program's schedule, or from a later release
+		return never, 0
+	}
+	return due + strayAfter, min(16, max(e.Workers-1, 1))
+}
+
+// work runs in a goroutine of its own, for a record that was claimed after the given time.
+func (s *scheduler) work(record store.Record, queue *slots, claimed time.Time) {
+	defer s.finish(queue)
+	if timetable := s.engine.timers[record.Queue]; timetable != nil {
+		s.engine.tick(s.stages.Settling, timetable, record)
+		return
+	}
+	run, err := flow.Decode(record)
+	if err != nil {
+		s.leaveAlone(record, err)
+		return
+	}
+	s.newWorker(run, queue, claimed).work()
+}
+
+// leaveAlone gives back, as it was, a run that a later release may be able to read.
+func (s *scheduler) leaveAlone(record store.Record, why error) {
+	s.engine.runner.Log.Error("leaving a run for another worker", "error", why)
+	record.Holder = ""
+	record.Attempts--
+	record.Data = nil
+	s.engine.storage.Write(s.stages.Settling, store.Write{Record: record, After: strayAfter}) // or else its lease ends
+}
+
+// begin counts a piece of work that the drain waits for.
+func (s *scheduler) begin() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.running++
+}
+
+// tryBegin is begin for other goroutines than the one that claims. It reports false once the drain has begun.
+func (s *scheduler) tryBegin() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopping() {
+		return false
+	}
+	s.running++
+	return true
+}
+
+// finish ends what begin counted, and frees its slot if it has one.
+func (s *scheduler) finish(queue *slots) {
+	wanted := queue != nil && queue.free()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.running--
+	if wanted || s.running == 0 && s != s.engine.main.Load() {
+		s.freed.Ring()
+	}
+	if s.running == 0 && s.drained != nil {
+		close(s.drained)
+		s.drained = nil
+	}
+}
+
+func (s *scheduler) idle() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.running == 0
+}
+
+// whenIdle returns a channel that is closed once nothing is running.
+func (s *scheduler) whenIdle() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	idle := make(chan struct{})
+	if s.running == 0 {
+		close(idle)
+	} else {
+		s.drained = idle
+	}
+	return idle
+}
+
+// drain waits for the workers, and ends them when the time is up.
+func (s *scheduler) drain() {
+	e := s.engine
+	s.stages.Stop()
+	drained := make(chan struct{})
+	go func() {
+		defer close(drained)
+		s.publishLast()
+	}()
+	var longest time.Duration
+	e.eachCall(func(_ *known, c *call) { longest = max(longest, c.spec.timeout) })
+	s.stages.Wait(drained, drain.Timeout(e.runner.Settings.ShutdownTimeout, longest), e.runner.Log)
+	s.chores.Wait()
+}
+
+// publishLast waits for the workers, and then sends the responses and dead
+// letters of the runs that ended during the drain. An outage is not waited out.
+func (s *scheduler) publishLast() {
+	outgoing := map[string]*slots{flow.ReplyQueue: s.engine.queues[flow.ReplyQueue], flow.DeadQueue: s.engine.queues[flow.DeadQueue]}
+	<-s.whenIdle()
+	for start := time.Now(); s.published.Load() && time.Since(start) < time.Second && s.stages.Working.Err() == nil; {
+		clear(s.visiting)
+		if _, err := s.claim(outgoing); err != nil || s.idle() {
+			return
+		}
+		<-s.whenIdle()
+	}
+}

@@ -1,0 +1,152 @@
+package recipe
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/flow"
+	"github.com/subscriber/subscriber/store"
+)
+
+var (
+	// ErrDead is returned by Wait when the run is dead.
+	ErrDead = errors.New("the run is dead")
+	// ErrFailed is returned by Wait when the run was undone, or its unrecoverable handler has run.
+	ErrFailed = errors.New("the run failed")
+	// ErrCancelled is returned by Wait when the run was cancelled, and is the cause with which its step's context ends.
+	ErrCancelled = errors.New("the run was cancelled")
+)
+
+// failureOf returns why a run has not succeeded, or nil.
+func failureOf(run *flow.Run) error {
+	exit := func(kind error, cause string) error {
+		return &subscriber.ExitError{Code: cmp.Or(run.ExitCode, 1), Cause: fmt.Errorf("%w at step %s: %s", kind, cmp.Or(run.Label(), "-"), cause)}
+	}
+	switch run.State {
+	case flow.Dead:
+		return exit(ErrDead, run.Cause)
+	case flow.Failed:
+		return exit(ErrFailed, run.Failure)
+	case flow.Cancelled:
+		return ErrCancelled
+	}
+	return nil
+}
+
+// Wait returns when a run has ended or is dead, in this process or another.
+// Unless it is done, the status comes with [ErrFailed], [ErrCancelled] or
+// [ErrDead]. A run that waits for a dead child has not ended.
+func (e *Engine) Wait(ctx context.Context, id string) (Status, error) {
+	ended := e.local.watch(id)
+	defer e.local.unwatch(id, ended)
+	pause := 10 * time.Millisecond
+	timer := time.NewTimer(pause)
+	defer timer.Stop()
+	for {
+		var err error
+		if !e.local.atWork(id) { // or its worker will tell
+			var run flow.Run
+			run, err = e.loadEnded(ctx, id)
+			if err == nil && !run.State.Live() {
+				return statusOf(&run), failureOf(&run)
+			}
+			if errors.Is(err, subscriber.ErrNotFound) || errors.Is(err, store.ErrRefused) {
+				return Status{}, err
+			}
+		}
+		select {
+		case run := <-ended:
+			return statusOf(&run), failureOf(&run)
+		case <-ctx.Done():
+			return Status{}, errors.Join(ctx.Err(), err)
+		case <-timer.C:
+		}
+		pause = min(pause*3/2, 250*time.Millisecond)
+		timer.Reset(pause)
+	}
+}
+
+// loadEnded reads the whole of a run only if it has ended, since it may be large.
+func (e *Engine) loadEnded(ctx context.Context, id string) (flow.Run, error) {
+	records, err := e.storage.peek(ctx, flow.IDPrefix+id)
+	if err != nil {
+		return flow.Run{}, err
+	}
+	if state := flow.State(records[0].State); state.Live() {
+		return flow.Run{State: state}, nil
+	}
+	return e.storage.load(ctx, id)
+}
+
+// localRuns knows the runs that this process holds, and who waits for which run.
+type localRuns struct {
+	mu      sync.Mutex
+	workers map[string]*worker
+	waiters map[string][]chan flow.Run
+}
+
+// hold notes the worker of a run that has not ended.
+func (l *localRuns) hold(id string, w *worker) {
+	if !w.run.State.Live() {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.workers == nil {
+		l.workers = map[string]*worker{}
+	}
+	l.workers[id] = w
+}
+
+func (l *localRuns) release(id string, w *worker) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.workers[id] == w {
+		delete(l.workers, id)
+	}
+}
+
+func (l *localRuns) holder(id string) *worker {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.workers[id]
+}
+
+func (l *localRuns) atWork(id string) bool { return l.holder(id) != nil }
+
+func (l *localRuns) watch(id string) chan flow.Run {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.waiters == nil {
+		l.waiters = map[string][]chan flow.Run{}
+	}
+	ended := make(chan flow.Run, 1)
+	l.waiters[id] = append(l.waiters[id], ended)
+	return ended
+}
+
+func (l *localRuns) unwatch(id string, ended chan flow.Run) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.waiters[id] = slices.DeleteFunc(l.waiters[id], func(c chan flow.Run) bool { return c == ended })
+	if len(l.waiters[id]) == 0 {
+		delete(l.waiters, id)
+	}
+}
+
+// ended tells those who wait for a run.
+func (l *localRuns) ended(run *flow.Run) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, waiter := range l.waiters[run.ID] {
+		waiter <- *run
+	}
+	delete(l.waiters, run.ID)
+	delete(l.workers, run.ID)
+}
