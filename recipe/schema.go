@@ -79,4 +79,3 @@ func (r *Recipe) checkInput(run *flow.Run) (err error) {
 	}
 	return nil
 }
-

@@ -73,4 +73,6 @@ func (s *slots) free() (wanted bool) {
 }
 
 // letsStay reports whether a run may keep its slot for its next step.
-func (s *slots) letsStay(priority int) bool { return !s.ask.Limited() && priority >= int(s.urgency.Load()) }
+func (s *slots) letsStay(priority int) bool {
+	return !s.ask.Limited() && priority >= int(s.urgency.Load())
+}

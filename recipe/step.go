@@ -94,7 +94,9 @@ func Each[In, Item any](name string, child *Recipe, items func(context.Context, 
 }
 
 // Sleep returns a step that waits for d. It holds no worker and uses no attempt.
-func Sleep(name string, d time.Duration) *StepSpec { return &StepSpec{name: stepName(name), duration: d} }
+func Sleep(name string, d time.Duration) *StepSpec {
+	return &StepSpec{name: stepName(name), duration: d}
+}
 
 // SleepUntil is [Sleep] until the time that f returns. An error from f rejects the run.
 func SleepUntil[In any](name string, f func(*Run[In]) (time.Time, error)) *StepSpec {
@@ -185,7 +187,9 @@ func (s *StepSpec) OnChildFailure(policy ChildPolicy) *StepSpec {
 
 func (s *StepSpec) isCall() bool { return s.function != nil || s.handler != nil }
 
-func (s *StepSpec) isPlainCall() bool { return s.isCall() && s.when == nil && s.undo == nil && !s.pivot }
+func (s *StepSpec) isPlainCall() bool {
+	return s.isCall() && s.when == nil && s.undo == nil && !s.pivot
+}
 
 func (s *StepSpec) queueName() string { return cmp.Or(s.queue, defaultQueue) }
 
