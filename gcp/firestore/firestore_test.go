@@ -205,6 +205,9 @@ func testKeyChangedMidway(t *testing.T, p project) {
 	expectHolder := func(id string) {
 		t.Helper()
 		expect.Equal(t, id+" is blocked", get(t, s, id).Blocked, false)
+		holder, err := s.KeyHolder(t.Context(), "k")
+		expect.NoError(t, err)
+		expect.Equal(t, "holder", holder, id)
 	}
 	write(t, s, join("a"))
 	write(t, p.interrupted(t, s, leave("a")), join("b"))

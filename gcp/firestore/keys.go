@@ -11,8 +11,22 @@ import (
 // key's line or hands the key on also writes this document, so no record can
 // begin to wait for a holder that is just leaving.
 type keyDocument struct {
-	Key   string `firestore:"key"`
-	Turns int    `firestore:"turns"` // 1 as long as nobody has had to wait
+	Key    string `firestore:"key"`
+	Holder string `firestore:"holder"` // the record's ID
+	Turns  int    `firestore:"turns"`  // 1 as long as nobody has had to wait
+}
+
+// KeyHolder implements [store.Store].
+func (s *Store) KeyHolder(ctx context.Context, key string) (string, error) {
+	return use(ctx, s, func(db *db) (string, error) {
+		snap, err := db.read(ctx, db.keys.Doc(hash(key)))
+		if err != nil || !snap.Exists() {
+			return "", err
+		}
+		var doc keyDocument
+		err = snap.DataTo(&doc)
+		return doc.Holder, err
+	})
 }
 
 // A line is the records that have one key, as a commit will leave them.
@@ -99,6 +113,7 @@ func (p *plan) setKey(d *draft, key string, successor *draft) {
 		from.held = successor != nil
 	}
 	if successor != nil {
+		p.lines[d.doc.Key].doc.Holder = successor.doc.ID
 		successor.doc.Blocked = false
 		successor.changed = true
 		p.wakes = true
@@ -107,6 +122,9 @@ func (p *plan) setKey(d *draft, key string, successor *draft) {
 	d.doc.Blocked = false
 	if to := p.lines[key]; to != nil {
 		d.doc.Blocked = to.held
+		if !to.held {
+			to.doc.Holder = d.doc.ID
+		}
 		to.held = true
 		to.changed = true
 		to.doc.Turns++
@@ -121,7 +139,7 @@ func (l *line) changes() []change {
 	case !l.snap.Exists():
 		return []change{create(l.snap.Ref, l.doc)}
 	case l.held:
-		return []change{update(l.snap, field("turns", l.doc.Turns))}
+		return []change{update(l.snap, field("holder", l.doc.Holder), field("turns", l.doc.Turns))}
 	default:
 		return []change{remove(l.snap.Ref, firestore.LastUpdateTime(l.snap.UpdateTime))}
 	}
