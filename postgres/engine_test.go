@@ -24,6 +24,8 @@ import (
 	"github.com/subscriber/subscriber/subscribertest"
 )
 
+type order struct{ Customer string }
+
 func newEngine(t *testing.T, s store.Store, r *recipe.Recipe) *recipe.Engine {
 	e := recipe.NewEngine(s, subscriber.WithLogger(slog.New(slog.NewTextHandler(t.Output(), nil))))
 	e.Add(r)
@@ -54,7 +56,7 @@ func TestWorkJoinsATransaction(t *testing.T) {
 	directlyAndPooled(t, func(t *testing.T, newDatabase func(testing.TB) string) {
 		database := newDatabase(t)
 		s := open(t, database)
-		orders := recipe.Of[string]("order", recipe.Await[string]("paid", 0)).Key(func(customer string) string { return customer })
+		orders := recipe.Of[order]("order", recipe.Await[string]("paid", 0)).Key(func(o order) string { return o.Customer })
 		e := newEngine(t, s, orders.Recipe)
 		work(t, newEngine(t, open(t, database), orders.Recipe))
 		mail := subscriber.NewClient(s.Queue("mail"))
@@ -63,7 +65,7 @@ func TestWorkJoinsATransaction(t *testing.T) {
 			for _, level := range []sql.IsolationLevel{sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable} {
 				id := fmt.Sprint(driver, int(level))
 				startAndSend := func(tx programTx) (existed bool) {
-					started, err := orders.Start(t.Context(), e, "customer", recipe.WithID(id), recipe.InTx(tx))
+					started, err := orders.Start(t.Context(), e, order{"ada"}, recipe.WithID(id), recipe.InTx(tx))
 					expect.NoError(t, err)
 					ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
 					defer cancel()
@@ -75,7 +77,7 @@ func TestWorkJoinsATransaction(t *testing.T) {
 				startAndSend(tx)
 				expect.NoError(t, tx.rollback())
 				_, err := e.Inspect(t.Context(), id)
-				expect.Is(t, err, recipe.ErrNotFound)
+				expect.Is(t, err, subscriber.ErrNotFound)
 				expect.Equal(t, "messages after a rollback", depth(t, s), sent)
 
 				first, repeat := begin(t, s, database, level), begin(t, s, database, level)
@@ -118,20 +120,20 @@ func depth(t *testing.T, s store.Store) int {
 
 // booking is a recipe whose one step adds a row to the ledger, and then calls afterInsert.
 func booking(db store.Transactor[pgx.Tx], afterInsert func() error) *recipe.Recipe {
-	book := recipe.Transact("book", db, func(ctx context.Context, tx pgx.Tx, run *recipe.Run[string]) (bool, error) {
-		if _, err := tx.Exec(ctx, "INSERT INTO ledger VALUES ($1)", run.Input); err != nil {
+	book := recipe.Transact("book", db, func(ctx context.Context, tx pgx.Tx, run *recipe.Run[order]) (bool, error) {
+		if _, err := tx.Exec(ctx, "INSERT INTO ledger VALUES ($1)", run.Input.Customer); err != nil {
 			return false, err
 		}
 		return true, afterInsert()
 	})
-	return recipe.Of[string]("booking", book.Retry(subscriber.Retry{MaxAttempts: 5, Backoff: time.Millisecond})).Recipe
+	return recipe.Of[order]("booking", book.Retry(subscriber.Retry{MaxAttempts: 5, Backoff: time.Millisecond})).Recipe
 }
 
-func expectRows(t *testing.T, database, id string, want int) {
+func expectRows(t *testing.T, database, customer string, want int) {
 	t.Helper()
 	var rows int
-	query(t, database, "SELECT count(*) FROM ledger WHERE run = '"+id+"'", &rows)
-	expect.Equal(t, "rows of "+id, rows, want)
+	query(t, database, "SELECT count(*) FROM ledger WHERE customer = '"+customer+"'", &rows)
+	expect.Equal(t, "rows of "+customer, rows, want)
 }
 
 // An interrupted transactor calls at before and after each call on a step's transaction.
@@ -183,12 +185,12 @@ func TestStepWritesOnceWhenItsWorkerIsKilled(t *testing.T) {
 		})).Run(t.Context()))
 	}
 	database := testenv.Postgres(t).Database(t)
-	query(t, database, "CREATE TABLE ledger (run text)")
+	query(t, database, "CREATE TABLE ledger (customer text)")
 	for _, point := range points {
 		t.Run(point, func(t *testing.T) {
 			s := open(t, database)
 			e := newEngine(t, s, booking(s, func() error { return nil }))
-			id, err := e.Start(t.Context(), "booking", point)
+			id, err := e.Start(t.Context(), "booking", order{point})
 			expect.NoError(t, err)
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			defer cancel()
@@ -208,7 +210,7 @@ func TestStepWritesOnceWhenItsWorkerIsKilled(t *testing.T) {
 // After the commit, the error is a reply that was lost.
 func TestStepWritesOnceAfterAnError(t *testing.T) {
 	database := testenv.Postgres(t).Database(t)
-	query(t, database, "CREATE TABLE ledger (run text)")
+	query(t, database, "CREATE TABLE ledger (customer text)")
 	for _, point := range points {
 		t.Run(point, func(t *testing.T) {
 			var once sync.Once
@@ -220,7 +222,7 @@ func TestStepWritesOnceAfterAnError(t *testing.T) {
 				return err
 			}))
 			work(t, e)
-			id, err := e.Start(t.Context(), "booking", point)
+			id, err := e.Start(t.Context(), "booking", order{point})
 			expect.NoError(t, err)
 			expectDone(t, e, id)
 			expectRows(t, database, point, 1)
@@ -230,7 +232,7 @@ func TestStepWritesOnceAfterAnError(t *testing.T) {
 
 func TestMoreStepsThanConnections(t *testing.T) {
 	database := testenv.Postgres(t).Database(t)
-	query(t, database, "CREATE TABLE ledger (run text)")
+	query(t, database, "CREATE TABLE ledger (customer text)")
 	pool, err := pgxpool.New(t.Context(), database+"&pool_max_conns=2")
 	expect.NoError(t, err)
 	t.Cleanup(pool.Close)
@@ -243,7 +245,7 @@ func TestMoreStepsThanConnections(t *testing.T) {
 	work(t, e)
 	var runs []string
 	for range 50 {
-		id, err := e.Start(t.Context(), "booking", "many")
+		id, err := e.Start(t.Context(), "booking", order{"many"})
 		expect.NoError(t, err)
 		runs = append(runs, id)
 	}
@@ -251,4 +253,22 @@ func TestMoreStepsThanConnections(t *testing.T) {
 		expectDone(t, e, id)
 	}
 	expectRows(t, database, "many", len(runs))
+}
+
+// The server cannot see this deadlock, since the store waits for no row.
+func TestCrossedSignalsDoNotHang(t *testing.T) {
+	t.Parallel()
+	database := testenv.Postgres(t).Database(t)
+	s := open(t, database)
+	e := newEngine(t, s, recipe.Of[order]("order", recipe.Await[string]("paid", 0), recipe.Await[string]("sent", 0)).Recipe)
+	id, err := e.Start(t.Context(), "order", nil)
+	expect.NoError(t, err)
+	one, other := beginPgx(t, s, database, sql.LevelReadCommitted), beginPgx(t, s, database, sql.LevelReadCommitted)
+	_, err = e.Signal(t.Context(), id, "paid", "", recipe.InTx(one))
+	expect.NoError(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	_, err = e.Signal(ctx, id, "sent", "", recipe.InTx(other))
+	expect.Is(t, err, store.ErrBusy)
+	expect.NoError(t, errors.Join(ctx.Err(), one.commit(), other.commit()))
 }

@@ -105,6 +105,20 @@ func (s *Store) Count(ctx context.Context, f store.Filter) (int, error) {
 	return n, err
 }
 
+// KeyHolder implements [store.Store].
+func (s *Store) KeyHolder(ctx context.Context, key string) (string, error) {
+	if notText(key) {
+		return "", nil
+	}
+	var id string
+	err := s.transact(ctx, useIndexes, statement{
+		sql:  `SELECT id FROM subscriber_records_v2 WHERE key <> '' AND NOT blocked AND key = $1`,
+		args: []any{key},
+		into: []any{&id},
+	})
+	return id, err
+}
+
 // Backlogs implements [store.Store].
 func (s *Store) Backlogs(ctx context.Context, prefix string) (map[string]store.Backlog, error) {
 	var queue string

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/recipe"
 )
 
@@ -36,7 +37,7 @@ func (s *shop) routes() http.Handler {
 
 func answer(w http.ResponseWriter, text string, err error) {
 	switch {
-	case errors.Is(err, pgx.ErrNoRows), errors.Is(err, recipe.ErrNotFound):
+	case errors.Is(err, pgx.ErrNoRows), errors.Is(err, subscriber.ErrNotFound):
 		http.Error(w, "no such order", http.StatusNotFound)
 	case errors.Is(err, recipe.ErrInvalid):
 		http.Error(w, err.Error(), http.StatusBadRequest)
