@@ -30,6 +30,8 @@ const (
 	minRate      = 8 << 10
 	// shortStallTimeout applies to a body that nobody wants, or whose share others wait for.
 	shortStallTimeout = 2 * time.Second
+	// contestedRate keeps a few slow senders from holding the whole budget while others wait for it.
+	contestedRate = 128 << 10
 )
 
 var (
@@ -120,10 +122,12 @@ func (b *limitedBody) Read(p []byte) (int, error) {
 	if b.ended {
 		return b.source.Read(p)
 	}
+	rate := time.Duration(minRate)
 	if b.share == 0 {
 		p = p[:min(len(p), freeBytes)]
 	} else if budget.waiting.Load() > 0 {
 		b.allowance = min(b.allowance, shortStallTimeout)
+		rate = contestedRate
 	}
 
 	start := time.Now()
@@ -136,7 +140,7 @@ func (b *limitedBody) Read(p []byte) (int, error) {
 	// A deadline that stayed would end the request while its handler works.
 	_ = b.control.SetReadDeadline(time.Time{})
 
-	earned := time.Duration(n) * time.Second / minRate
+	earned := time.Duration(n) * time.Second / rate
 	b.allowance = min(b.allowance-time.Since(start)+earned, stallTimeout)
 	b.read += int64(n)
 	b.ended = err != nil

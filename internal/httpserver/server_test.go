@@ -195,6 +195,28 @@ func TestFullBudgetRefusesOnlyLargeBodies(t *testing.T) {
 	})
 }
 
+func TestSlowSendersGiveUpTheirShare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := serve(t, 100)
+		for range 2 {
+			conn, err := g.network.Dial()
+			expect.NoError(t, err)
+			defer conn.Close()
+			go func() {
+				_, err := fmt.Fprintf(conn, "POST / HTTP/1.1\r\nHost: test\r\nContent-Length: %d\r\n\r\n", 16<<20)
+				for err == nil {
+					_, err = conn.Write(make([]byte, 20_000))
+					time.Sleep(time.Second)
+				}
+			}()
+		}
+		time.Sleep(time.Minute)
+		start := time.Now()
+		expect.Contains(t, post(g.client("HTTP/1.1"), "/", bytes.NewReader(make([]byte, 100_000))), "200")
+		expect.Between(t, "its wait", time.Since(start), time.Second, 10*time.Second)
+	})
+}
+
 func TestListen(t *testing.T) {
 	server, err := httpserver.Listen("127.0.0.1:0", http.NotFoundHandler(), slog.New(slog.DiscardHandler))
 	expect.NoError(t, err)
