@@ -55,7 +55,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestScripts(t *testing.T) {
-	params := testscript.Params{Dir: "testdata"}
+	params := testscript.Params{Dir: "testdata", UpdateScripts: os.Getenv("UPDATE_SCRIPTS") != ""}
 	params.Setup = func(e *testscript.Env) error {
 		e.Setenv("HOME", e.WorkDir)
 		e.Setenv("SIMPLEMQ_SUBSCRIBER_CONFIG", "config.jsonnet")
