@@ -3,6 +3,7 @@ package firestore
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -46,25 +47,15 @@ type claim struct {
 }
 
 func (c *claim) run(ctx context.Context) (claimed store.Claimed, err error) {
-	if err := c.look(ctx); err != nil {
+	if c.terms.Recover {
+		claimed.Records, err = c.renewHeld(ctx)
+	} else {
+		claimed.Records, err = c.serveAll(ctx)
+	}
+	if err != nil {
 		return claimed, err
 	}
-	taken := make([][]store.Record, len(c.terms.Asks))
-	var group errgroup.Group
-	group.SetLimit(asksInFlight)
-	for i, ask := range c.terms.Asks {
-		if c.terms.Recover || len(c.survey.dueRanks(ask.Queue)) > 0 {
-			group.Go(func() (err error) {
-				taken[i], err = c.serve(ctx, ask)
-				return err
-			})
-		}
-	}
-	if err := group.Wait(); err != nil {
-		return claimed, err
-	}
-	claimed.Records = slices.Concat(taken...)
-	if len(claimed.Records) > 0 {
+	if c.terms.Recover || len(claimed.Records) > 0 {
 		if err := c.look(ctx); err != nil {
 			return claimed, err
 		}
@@ -81,33 +72,61 @@ func (c *claim) look(ctx context.Context) error {
 	})
 }
 
-func (c *claim) serve(ctx context.Context, ask store.Ask) (records []store.Record, err error) {
-	// A commit that is reported stale may have been applied, so later rounds look for its leases first.
-	mayHold := c.terms.Recover
-	err = untilFresh(ctx, func() error {
-		if mayHold {
-			records, err = c.renewHeld(ctx, ask.Queue)
-			if err != nil || len(records) > 0 || c.terms.Recover {
-				return err
+// renewHeld renews the holder's leases in the asked queues.
+func (c *claim) renewHeld(ctx context.Context) (records []store.Record, _ error) {
+	err := untilFresh(ctx, func() error {
+		held, err := loadAll(c.db.heldBy(c.terms.Holder).Documents(ctx).GetAll())
+		if err != nil {
+			return err
+		}
+		held = slices.DeleteFunc(held, func(l *loaded) bool {
+			return !slices.ContainsFunc(c.terms.Asks, func(ask store.Ask) bool { return ask.Queue == l.doc.Queue })
+		})
+		slices.SortFunc(held, func(a, b *loaded) int {
+			return cmp.Or(cmp.Compare(a.doc.Rank, b.doc.Rank), a.doc.Due.Compare(b.doc.Due), a.doc.Created.Compare(b.doc.Created))
+		})
+		if records, err = c.db.withLogs(ctx, held); err != nil {
+			return err
+		}
+		var changes []change
+		weight := 0
+		for i, l := range held {
+			changes = append(changes, c.lease(l, readTime(l.snap)))
+			records[i].Due = l.doc.Due
+			records[i].Updated = l.doc.Updated
+			weight += l.doc.weight()
+			if weight >= maxCommitBytes || len(changes) == maxCommitRecords {
+				if err := c.db.commit(ctx, changes); err != nil {
+					return err
+				}
+				changes, weight = nil, 0
 			}
 		}
-		mayHold = true
-		records, err = c.takeDue(ctx, ask)
-		return err
+		return c.db.commit(ctx, changes)
 	})
 	return records, err
 }
 
-func (c *claim) renewHeld(ctx context.Context, queue string) ([]store.Record, error) {
-	held, err := loadAll(c.db.heldBy(c.terms.Holder).Documents(ctx).GetAll())
-	held = slices.DeleteFunc(held, func(l *loaded) bool { return l.doc.Queue != queue })
-	if err != nil || len(held) == 0 {
+func (c *claim) serveAll(ctx context.Context) ([]store.Record, error) {
+	if err := c.look(ctx); err != nil {
 		return nil, err
 	}
-	slices.SortFunc(held, func(a, b *loaded) int {
-		return cmp.Or(cmp.Compare(a.doc.Rank, b.doc.Rank), a.doc.Due.Compare(b.doc.Due), a.doc.Created.Compare(b.doc.Created))
-	})
-	return c.lease(ctx, held, readTime(held[0].snap))
+	taken := make([][]store.Record, len(c.terms.Asks))
+	var group errgroup.Group
+	group.SetLimit(asksInFlight)
+	for i, ask := range c.terms.Asks {
+		if len(c.survey.dueRanks(ask.Queue)) == 0 {
+			continue
+		}
+		group.Go(func() error {
+			return untilFresh(ctx, func() (err error) {
+				taken[i], err = c.takeDue(ctx, ask)
+				return err
+			})
+		})
+	}
+	err := group.Wait()
+	return slices.Concat(taken...), err
 }
 
 func (c *claim) takeDue(ctx context.Context, ask store.Ask) ([]store.Record, error) {
@@ -197,28 +216,35 @@ func (c *claim) due(ctx context.Context, queue string, limit int) (due []*loaded
 }
 
 // take begins a new attempt at each of the records.
-func (c *claim) take(ctx context.Context, due []*loaded, now time.Time, also ...change) ([]store.Record, error) {
+func (c *claim) take(ctx context.Context, due []*loaded, now time.Time, changes ...change) ([]store.Record, error) {
+	name := commitName()
 	for _, l := range due {
 		l.doc.Version++
 		l.doc.Attempts++
+		l.doc.Claim = name
+		changes = append(changes, c.lease(l, now))
 	}
-	records, err := c.lease(ctx, due, now, also...)
-	if err != nil {
+	records, err := c.db.withLogs(ctx, due)
+	if err == nil {
+		err = c.db.commit(ctx, changes)
+	}
+	if errors.Is(err, errStale) {
+		// The commit may have been applied all the same.
+		first, readErr := c.db.loadRecords(ctx, []string{due[0].doc.ID})
+		if readErr != nil {
+			return nil, readErr
+		}
+		if first[0].doc.Claim == name {
+			return records, nil
+		}
 		c.bytes.Add(-sizeOf(due...))
 	}
 	return records, err
 }
 
-func (c *claim) lease(ctx context.Context, all []*loaded, now time.Time, changes ...change) ([]store.Record, error) {
-	for _, l := range all {
-		l.doc.Holder = c.terms.Holder
-		l.doc.Due = now.Add(c.terms.Lease).Truncate(time.Microsecond)
-		l.doc.Updated = now
-		changes = append(changes, update(l.snap, l.doc.fields()...))
-	}
-	records, err := c.db.withLogs(ctx, all)
-	if err != nil {
-		return nil, err
-	}
-	return records, c.db.commit(ctx, changes)
+func (c *claim) lease(l *loaded, now time.Time) change {
+	l.doc.Holder = c.terms.Holder
+	l.doc.Due = now.Add(c.terms.Lease).Truncate(time.Microsecond)
+	l.doc.Updated = now
+	return update(l.snap, l.doc.fields()...)
 }

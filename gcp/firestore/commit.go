@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strconv"
 	"time"
 
 	"cloud.google.com/go/firestore"
@@ -63,6 +64,9 @@ func (db *db) commit(ctx context.Context, changes []change) error {
 		return err
 	}
 }
+
+// commitName returns a name by which a commit can be recognised in the documents that it changed.
+func commitName() string { return strconv.FormatUint(rand.Uint64(), 36) }
 
 // untilFresh repeats a round of reading and committing while it loses to other workers.
 func untilFresh(ctx context.Context, round func() error) error {

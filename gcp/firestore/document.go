@@ -35,8 +35,9 @@ type document struct {
 	Updated  time.Time `firestore:"updated"`
 	Data     []byte    `firestore:"data,omitempty"`
 	Log      logHead   `firestore:"log"`
-	// Commit names the last batch of writes that changed the record.
+	// Commit and Claim name the last commits that wrote and claimed the record.
 	Commit string `firestore:"commit,omitempty"`
+	Claim  string `firestore:"claim,omitempty"`
 
 	// The rest is set by derive.
 	ListedState string `firestore:"state,omitempty"`
@@ -72,7 +73,7 @@ func (d *document) fields() []firestore.Update {
 	return []firestore.Update{
 		field("revision", d.Version), field("ownState", d.State), field("queue", d.Queue), field("priority", d.Priority),
 		field("due", d.Due), field("holder", d.Holder), field("attempts", d.Attempts), field("key", d.Key), field("blocked", d.Blocked),
-		field("changed", d.Changed), field("updated", d.Updated), field("commit", d.Commit),
+		field("changed", d.Changed), field("updated", d.Updated), field("commit", d.Commit), field("claim", d.Claim),
 		field("state", d.ListedState), field("rank", d.Rank), field("held", d.Held), field("version", d.Fence),
 	}
 }

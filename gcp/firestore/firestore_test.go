@@ -50,6 +50,8 @@ func TestOnEmulator(t *testing.T) {
 		"MigrationFromTwoProcesses":   testMigrationFromTwoProcesses,
 		"MigrationKilledAtEachWrite":  testMigrationKilledAtEachWrite,
 		"MigrationOutlastsItsCaller":  testMigrationOutlastsItsCaller,
+		"MigratedRunsFinish":          testMigratedRunsFinish,
+		"ClaimedMidway":               testClaimedMidway,
 		"FormerWorkerFails":           testFormerWorkerFails,
 		"FormerWorkerWritesMeanwhile": testFormerWorkerWritesMeanwhile,
 		"FormerWorkerAddsLater":       testFormerWorkerAddsLater,
@@ -196,6 +198,20 @@ func testChangedMidway(t *testing.T, p project) {
 		expect.Is(t, results[1], store.ErrConflict)
 		expect.Equal(t, "version of the other record", get(t, other, "beside"+id).Version, 2)
 	}
+}
+
+// A claim that loses a record to another write does not return what its holder had before.
+func testClaimedMidway(t *testing.T, p project) {
+	other := p.open(t)
+	for _, id := range []string{"held", "deleted", "left"} {
+		write(t, other, store.Write{Record: store.Record{ID: id, Queue: "q"}})
+	}
+	terms := store.Claim{Holder: "h", Lease: time.Hour, Asks: []store.Ask{{Queue: "q", Max: 1}}}
+	_, err := other.Claim(t.Context(), terms)
+	expect.NoError(t, err)
+	claimed, err := p.interrupted(t, other, at(store.Delete, "deleted", 1)).Claim(t.Context(), terms)
+	expect.NoError(t, err)
+	expect.Equal(t, "claimed", idsOf(claimed.Records), []string{"left"})
 }
 
 func testKeyChangedMidway(t *testing.T, p project) {

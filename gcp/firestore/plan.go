@@ -2,7 +2,6 @@ package firestore
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 	"slices"
 	"sync"
@@ -38,7 +37,7 @@ type draft struct {
 
 func (db *db) plan(ctx context.Context, writes []store.Write, stored []*loaded) (*plan, error) {
 	p := &plan{
-		db: db, name: rand.Text()[:12], now: readTime(stored[0].snap), writes: writes,
+		db: db, name: commitName(), now: readTime(stored[0].snap), writes: writes,
 		drafts: map[string]*draft{}, lines: map[string]*line{},
 	}
 	for _, l := range stored {
