@@ -2,7 +2,6 @@ package firestore_test
 
 import (
 	"context"
-	"log/slog"
 	"slices"
 	"sync"
 	"testing"
@@ -27,7 +26,7 @@ func testMigratedRunsFinish(t *testing.T, p project) {
 		})
 	}
 	responses := subscribertest.NewQueue("responses")
-	engine := recipe.NewEngine(p.open(t), subscriber.WithResponseQueue(responses), subscriber.WithLogger(slog.New(slog.DiscardHandler)))
+	engine := recipe.NewEngine(p.open(t), subscriber.WithResponseQueue(responses), subscriber.WithLogger(subscribertest.Logger(t)))
 	for _, name := range []string{"plain", "rejecting", "flaky", "hanging", "asked", "answered"} {
 		engine.Add(recipe.New(name, step("first"), step("middle"), step("last")))
 	}
@@ -42,10 +41,18 @@ func testMigratedRunsFinish(t *testing.T, p project) {
 	defer stop()
 
 	expect.NoError(t, engine.Resend(ctx, "dead"))
-	subscribertest.Eventually(t, "every run has ended and answered", func() bool {
-		counts, err := engine.Counts(ctx)
-		return err == nil && counts[recipe.Done] == 20 && len(responses.Messages()) == 2
-	})
+	for _, id := range []string{"asked", "backoff", "dead", "delayed", "fanning-out", "leased", "new", "waiting"} {
+		subscribertest.Eventually(t, id+" is done", func() bool {
+			status, err := engine.Inspect(ctx, id)
+			return err == nil && status.State == recipe.Done
+		})
+	}
+	var answered []string
+	for range 2 {
+		answered = append(answered, subscribertest.Next(t, responses).Headers["rabbitmq.correlation_id"])
+	}
+	slices.Sort(answered)
+	expect.Equal(t, "responses", answered, []string{"c-1", "c-2"})
 	mu.Lock()
 	defer mu.Unlock()
 	slices.Sort(calls)
