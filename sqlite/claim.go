@@ -164,6 +164,9 @@ func (c *claiming) recover(ask store.Ask, lanes []lane) {
 	}
 }
 
+// fewRecords is the number after which a claim is likely to reach its limit, and makes room for all at once.
+const fewRecords = 32
+
 // lease takes up to limit of the records that a query finds, and returns how many.
 func (c *claiming) lease(found query, limit int) int {
 	w := c.writer
@@ -172,34 +175,36 @@ func (c *claiming) lease(found query, limit int) int {
 	if c.claim.Recover {
 		increase = 0
 	}
-	start := len(c.records)
+	var taken []int64
 	var r store.Record
 	for row := range found.rows {
-		blobs := scan(row, &r)
-		w.conn.loadBlobs(&r, blobs, true)
+		h := scan(row, &r)
+		w.conn.loadBlobs(&r, h.blobs, true)
 		r.Version += int64(increase)
 		r.Attempts += increase
 		r.Holder = c.claim.Holder
 		r.Due = due
 		r.Updated = now
-		if len(c.records) == cap(c.records) && len(c.records) > 0 { // a lone record gets no more room than it needs
-			c.records = slices.Grow(c.records, min(limit, store.MaxBatch))
+		if len(taken) == fewRecords {
+			c.records = slices.Grow(c.records, min(limit, store.MaxBatch)-fewRecords)
 		}
 		c.records = append(c.records, r)
-		w.remember(r.ID, head{created: r.Created.UnixNano(), version: r.Version, level: levelOf(&r), state: r.State, key: r.Key, blobs: blobs})
+		h.version = r.Version
+		h.level = levelOf(&r)
+		w.remember(r.ID, h)
+		taken = append(taken, h.created)
 		c.bytes += storeio.Size(&r)
-		if len(c.records)-start == limit || c.bytes >= store.MaxClaimBytes && !c.claim.Recover {
+		if len(taken) == limit || c.bytes >= store.MaxClaimBytes && !c.claim.Recover {
 			break
 		}
 	}
-	taken := c.records[start:]
 	if len(taken) == 0 {
 		return 0
 	}
 	update := w.conn.sql(`UPDATE OR FAIL items SET version = version + ?1, attempts = attempts + ?1, level = ?2, holder = ?3, due = ?4, updated = ?5 WHERE created = ?6`).
 		int(int64(increase)).int(int64(levelOf(&r))).blob(padHolder(r.Holder)).int(due.UnixNano()).int(now.UnixNano())
-	for i := range taken {
-		update.int(taken[i].Created.UnixNano()).run()
+	for _, created := range taken {
+		update.int(created).run()
 	}
 	return len(taken)
 }

@@ -15,10 +15,10 @@ type clock struct {
 
 func (k *clock) load(c *conn) {
 	for row := range c.sql(`SELECT reached, setback FROM clock`).rows {
-		k.reached = row.ColumnInt64(0)
-		if setback := row.ColumnInt64(1); setback != k.setback {
-			k.setback = setback
-			k.now = 0 // another process has moved the due times, and that must not be done twice
+		reached, setback := row.ColumnInt64(0), row.ColumnInt64(1)
+		if reached != k.reached || setback != k.setback {
+			// Another process has seen the clock since, and due times must not be moved twice.
+			*k = clock{reached: reached, setback: setback}
 		}
 	}
 }
@@ -35,7 +35,7 @@ func (k *clock) read(c *conn) {
 	// A delay from before the time that is now repeated keeps its end.
 	latest = max(latest, k.reached+clockSlack)
 	setback := latest - now
-	c.sql(`UPDATE items SET due = due - ? WHERE queue != '' AND (due <= ? OR level & 1 OR updated > ?)`).int(setback).int(latest).int(now).run()
+	c.sql(`UPDATE OR FAIL items SET due = due - ? WHERE queue != '' AND (due <= ? OR level & 1 OR updated > ?)`).int(setback).int(latest).int(now).run()
 	c.sql(`UPDATE rates SET allowed = allowed - ?`).int(setback).run()
 	c.sql(`UPDATE clock SET reached = ?, setback = ?`).int(now).int(setback).run()
 	if c.err == nil {

@@ -138,3 +138,12 @@ func TestSpaceIsGivenBackWhenABacklogIsGone(t *testing.T) {
 		})
 	}
 }
+
+func TestALockOnTheDirectoryKeepsNobodyOut(t *testing.T) {
+	dir := t.TempDir()
+	locked, err := os.Open(dir)
+	expect.NoError(t, err)
+	defer locked.Close()
+	expect.NoError(t, syscall.Flock(int(locked.Fd()), syscall.LOCK_EX))
+	put(t, open(t, filepath.Join(dir, "state.db")), named("r"))
+}

@@ -82,7 +82,7 @@ func (w *writer) moveRecords() (moved int) {
 		if r.Kind == "run" && (r.State == "done" || r.State == "dead" || r.State == "cancelled") {
 			r.Changed = r.Updated
 		}
-		w.insert(&r, nil)
+		w.insert(r.Created.UnixNano(), &r, nil)
 		last = row.ColumnInt64(13)
 		reached = max(reached, r.Updated.UnixNano())
 		moved++

@@ -23,6 +23,9 @@ const settings = `PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA f
 	PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 33554432;
 	PRAGMA cache_size = -16384; PRAGMA temp_store = MEMORY`
 
+// directoryTimeout ends the wait for the directory's lock, which a script may hold for its own ends.
+const directoryTimeout = 200 * time.Millisecond
+
 // fileURI names an absolute path. It has no slashes of its own before the path,
 // since Windows' "C:/…" must not get any. modeof gives the write-ahead log,
 // which holds messages too, the mode and the owner of the file.
@@ -39,7 +42,7 @@ func connect(ctx context.Context, path string) (*conn, format, error) {
 	}
 	// SQLite does not call the busy handler where two connections turn the log on at once.
 	for since := time.Now(); ; {
-		c.fail(c.prepareSideFiles())
+		c.fail(c.prepareSideFiles(time.Since(since) < directoryTimeout))
 		found := c.format()
 		if found == empty {
 			c.script(`PRAGMA auto_vacuum = INCREMENTAL`)
@@ -78,7 +81,7 @@ func (c *conn) osFile(which sqlite3.FcntlOpcode) (vfs.File, error) {
 // prepareSideFiles makes sure that the "-wal" and "-shm" files beside the file
 // are its own, before SQLite pairs them with it. Every connection has a shared
 // lock on its file, so getting the exclusive one shows that there is no other.
-func (c *conn) prepareSideFiles() error {
+func (c *conn) prepareSideFiles(mayWait bool) error {
 	f, err := c.osFile(sqlite3.FCNTL_FILE_POINTER)
 	if err != nil {
 		return err
@@ -87,6 +90,12 @@ func (c *conn) prepareSideFiles() error {
 		return nil // an earlier try has got that far
 	}
 	path := c.realPath()
+	// Two who looked at once would take each other for users of the file.
+	unlock, alone := lockDirectory(filepath.Dir(path))
+	defer unlock()
+	if !alone && mayWait {
+		return sqlite3.BUSY
+	}
 	defer func() { _ = f.Unlock(vfs.LOCK_NONE) }() // SQLite's own locking reports the fault
 	for _, lock := range []vfs.LockLevel{vfs.LOCK_SHARED, vfs.LOCK_RESERVED, vfs.LOCK_EXCLUSIVE} {
 		if f.Lock(lock) != nil {

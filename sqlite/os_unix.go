@@ -3,6 +3,7 @@
 package sqlite
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"runtime"
@@ -34,4 +35,18 @@ func indexInUse(path string) bool {
 	const deadManSwitch = 128 // the byte that each connection keeps locked
 	lock := syscall.Flock_t{Type: syscall.F_WRLCK, Start: deadManSwitch, Len: 1}
 	return syscall.FcntlFlock(f.Fd(), syscall.F_GETLK, &lock) == nil && lock.Type != syscall.F_UNLCK
+}
+
+// lockDirectory reports false if another connection has the lock. It does without one where there is none to be had.
+func lockDirectory(path string) (unlock func(), ok bool) {
+	directory, err := os.Open(path)
+	if err != nil {
+		return func() {}, true
+	}
+	fd := int(directory.Fd())
+	err = syscall.Flock(fd, syscall.LOCK_EX|syscall.LOCK_NB)
+	return func() {
+		_ = syscall.Flock(fd, syscall.LOCK_UN) // a child that is being started may share the descriptor
+		_ = directory.Close()
+	}, !errors.Is(err, syscall.EWOULDBLOCK)
 }

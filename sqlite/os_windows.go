@@ -15,3 +15,6 @@ func handOver(string, fs.FileInfo) {}
 
 // indexInUse reports false, since Windows lets nobody replace a file that is open.
 func indexInUse(string) bool { return false }
+
+// lockDirectory has nothing to guard, for the same reason.
+func lockDirectory(string) (unlock func(), ok bool) { return func() {}, true }

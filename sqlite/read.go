@@ -36,7 +36,7 @@ func (s *Store) get(ctx context.Context, ids []string, withLog bool) ([]store.Re
 	err := s.read(ctx, func(c *conn) {
 		for i, id := range ids {
 			for row := range c.sql(`SELECT ` + columns + ` FROM items WHERE id = ?`).text(id).rows {
-				c.loadBlobs(&records[i], scan(row, &records[i]), withLog)
+				c.loadBlobs(&records[i], scan(row, &records[i]).blobs, withLog)
 			}
 		}
 	})
@@ -59,7 +59,7 @@ func (s *Store) Backlogs(ctx context.Context, prefix string) (map[string]store.B
 	err := s.read(ctx, func(c *conn) {
 		for row := range c.sql(`SELECT queue, count(*), min(created) FROM items WHERE queue != '' AND queue >= ? AND queue < ? GROUP BY queue`).
 			text(prefix).text(afterPrefix(prefix)).rows {
-			backlogs[row.ColumnText(0)] = store.Backlog{Count: row.ColumnInt(1), Oldest: time.Unix(0, row.ColumnInt64(2))}
+			backlogs[row.ColumnText(0)] = store.Backlog{Count: row.ColumnInt(1), Oldest: time.Unix(0, min(row.ColumnInt64(2), time.Now().UnixNano()))}
 		}
 	})
 	return backlogs, err
@@ -112,7 +112,7 @@ func (s *Store) List(ctx context.Context, f store.Filter) ([]store.Record, error
 		var r store.Record
 		for _, p := range page {
 			for row := range c.sql(`SELECT ` + columns + ` FROM items WHERE created = ?`).int(p.created).rows {
-				c.loadBlobs(&r, scan(row, &r), !f.Brief)
+				c.loadBlobs(&r, scan(row, &r).blobs, !f.Brief)
 				records = append(records, r)
 			}
 		}

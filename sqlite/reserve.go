@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/ncruces/go-sqlite3"
@@ -76,13 +77,23 @@ func (r *reserve) resize(least, most, spare int64) error {
 		return err
 	}
 	size := min(max(r.size, least), most)
-	// A file system that compresses would keep no room for zeros.
-	_, err = io.CopyN(f, rand.NewChaCha8([32]byte{}), max(size+spare-r.size, 0))
+	err = extend(f, r.size, size+spare-r.size)
 	if err == nil {
 		r.size = size
 	}
 	if err != nil || spare > 0 || r.size == most {
 		err = errors.Join(err, f.Truncate(r.size))
+	}
+	return err
+}
+
+func extend(f *os.File, size, more int64) error {
+	if more <= 0 {
+		return nil
+	}
+	err := allocate(f, size, more)
+	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, syscall.EINTR) {
+		_, err = io.CopyN(f, rand.NewChaCha8([32]byte{}), more) // a file system that compresses keeps no room for zeros
 	}
 	return err
 }

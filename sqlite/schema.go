@@ -20,7 +20,7 @@ const (
 // process from that release fail.
 const schema = `
 CREATE TABLE items (
-	created  INTEGER PRIMARY KEY,
+	created  INTEGER PRIMARY KEY, -- rises even when the clock is set back
 	queue    TEXT    NOT NULL,
 	level    INTEGER NOT NULL, -- 2 * priority, + 1 with a holder, - 20 while blocked
 	due      INTEGER NOT NULL,
@@ -35,6 +35,7 @@ CREATE TABLE items (
 	state    TEXT    NOT NULL,
 	listed   TEXT    NOT NULL, -- the state that listings find it under
 	changed  INTEGER NOT NULL,
+	ahead    INTEGER NOT NULL, -- by how much created was ahead of the clock
 	key      TEXT    NOT NULL,
 	log      INTEGER NOT NULL, -- the blob of the latest entry, or 0
 	spill    INTEGER NOT NULL, -- the blob that has the data, or 0
@@ -94,17 +95,18 @@ func (l level) priority() int { return int(l+blockedOffset) % blockedOffset / 2 
 // blobRefs are the blobs that a record refers to.
 type blobRefs struct{ log, spill int64 }
 
-const columns = `created, queue, level, due, id, version, attempts, updated, holder, kind, name, parent, state, changed, key, log, spill, data`
+const columns = `created, queue, level, due, id, version, attempts, updated, holder, kind, name, parent, state, changed, key, log, spill, data, ahead`
 
 // scan reads a row of columns into r, but for its blobs. It reuses the strings
 // that r has already, which are most often right if they are the previous row's.
-func scan(row *sqlite3.Stmt, r *store.Record) blobRefs {
+func scan(row *sqlite3.Stmt, r *store.Record) head {
 	text := func(column int, into *string) {
 		if value := row.ColumnRawBlob(column); string(value) != *into {
 			*into = string(value)
 		}
 	}
-	r.Created = time.Unix(0, row.ColumnInt64(0))
+	created := row.ColumnInt64(0)
+	r.Created = time.Unix(0, created-row.ColumnInt64(18))
 	text(1, &r.Queue)
 	l := level(row.ColumnInt64(2))
 	r.Priority = l.priority()
@@ -126,7 +128,8 @@ func scan(row *sqlite3.Stmt, r *store.Record) blobRefs {
 	text(14, &r.Key)
 	r.Data = row.ColumnBlob(17, nil)
 	r.Log = nil
-	return blobRefs{log: row.ColumnInt64(15), spill: row.ColumnInt64(16)}
+	blobs := blobRefs{log: row.ColumnInt64(15), spill: row.ColumnInt64(16)}
+	return head{created: created, version: r.Version, level: l, state: r.State, key: r.Key, blobs: blobs}
 }
 
 // A format is what a file holds.

@@ -153,6 +153,7 @@ func TestAClockThatIsSetBackHidesNothing(t *testing.T) {
 		put(t, other, back)
 		got := claim(t, s, "q", 10)
 		expect.Equal(t, "ready", idsOf(got), []string{"given back", "ready", "latest", "new"})
+		expect.Equal(t, "age of the new record", time.Since(got[3].Created).Round(time.Second), 0)
 		remove(t, s, got)
 		time.Sleep(time.Minute)
 		got = claim(t, other, "q", 10)

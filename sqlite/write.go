@@ -131,23 +131,23 @@ func (w *writer) create(write *store.Write) {
 	r := write.Record
 	created := w.tick()
 	r.Version = 1
-	r.Created = time.Unix(0, created)
+	r.Created = time.Unix(0, created-w.ahead)
 	r.Changed = r.Created
 	r.Updated = time.Unix(0, w.clock.now)
 	r.Due = time.Unix(0, w.clock.due(created, write.After))
 	r.Blocked = w.keyTaken(r.Key)
-	w.remember(r.ID, w.insert(&r, write.Append))
+	w.remember(r.ID, w.insert(created, &r, write.Append))
 }
 
 // insert stores a record as it is, with a first log entry unless that is empty.
-func (w *writer) insert(r *store.Record, entry []byte) head {
-	h := head{created: r.Created.UnixNano(), version: r.Version, level: levelOf(r), state: r.State, key: r.Key}
+func (w *writer) insert(created int64, r *store.Record, entry []byte) head {
+	h := head{created: created, version: r.Version, level: levelOf(r), state: r.State, key: r.Key}
 	inline := w.storeBlobs(&h.blobs, r.Data, entry)
-	w.conn.sql(`INSERT OR FAIL INTO items (` + columns + `, listed) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`).
+	w.conn.sql(`INSERT OR FAIL INTO items (` + columns + `, listed) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`).
 		int(h.created).text(r.Queue).int(int64(h.level)).int(r.Due.UnixNano()).text(r.ID).
 		int(r.Version + versionBase).int(int64(r.Attempts)).int(r.Updated.UnixNano()).blob(padHolder(r.Holder)).
 		text(r.Kind).text(r.Name).text(r.Parent).text(r.State).int(r.Changed.UnixNano()).text(r.Key).
-		int(h.blobs.log).int(h.blobs.spill).blob(inline).text(r.ListedState()).run()
+		int(h.blobs.log).int(h.blobs.spill).blob(inline).int(created - r.Created.UnixNano()).text(r.ListedState()).run()
 	return h
 }
 
@@ -177,7 +177,7 @@ func (w *writer) put(h head, write *store.Write) {
 	if write.State == h.state && write.Key == h.key {
 		place(`UPDATE OR FAIL items SET ` + setPlace + ` WHERE created = ?1`).run()
 	} else {
-		place(`UPDATE OR FAIL items SET ` + setListing + ` WHERE created = ?1`).text(write.State).text(r.ListedState()).int(w.tick()).text(write.Key).run()
+		place(`UPDATE OR FAIL items SET ` + setListing + ` WHERE created = ?1`).text(write.State).text(r.ListedState()).int(w.tick() - w.ahead).text(write.Key).run()
 	}
 	h.state = write.State
 	h.key = write.Key

@@ -16,6 +16,7 @@ type writer struct {
 	clock   clock
 	reserve reserve
 	upkeep  upkeep
+	ahead   int64 // how far tick is ahead of a clock that was set back
 
 	// The rest holds for as long as the connection's data version is this one.
 	dataVersion int64
@@ -127,6 +128,10 @@ func (w *writer) begin(lock bool) {
 		w.clock.load(c)
 	}
 	w.clock.read(c)
+	w.ahead = 0
+	if w.newest > w.clock.now+clockSlack {
+		w.ahead = w.newest - w.clock.now
+	}
 }
 
 func (w *writer) commit() error {
