@@ -1,11 +1,14 @@
 package subscriber_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 	"unicode/utf8"
@@ -146,5 +149,103 @@ func TestSecretsAreMasked(t *testing.T) {
 		}
 		expect.Contains(r, seen, `"body.amount":12345678901234567890`, "request.header.job=visible", "postgres://me:********@db", "messaging.system=simplemq")
 		expect.Lacks(r, seen, "s3cr3t", "hunter2", "t0ken", "pa55", `"4111"`, "body.absent")
+	})
+}
+
+func TestAResultThatIsTooLargeIsAnErrorResponseAndADeadLetter(t *testing.T) {
+	for _, result := range []message{{Body: bytes.Repeat([]byte{0xff}, 150_000)}, {Headers: headers{"big": strings.Repeat("x", 200_000)}}} {
+		bubble(t, func(r *rig) {
+			r.put("a", 1)
+			s := r.subscriber(quiet)
+			s.HandleFunc("a", nil, func(context.Context, *request) (message, error) { return result, nil }, subscriber.Respond())
+			start(r, s)
+			expect.Equal(r, "status", r.response().Headers["x-status"], "error")
+			expect.Equal(r, "dead letter", []string{string(r.letters()[0].Reason), string(r.letters()[0].Body)}, []string{"rejected", "a0"})
+			expect.Equal(r, "processed and errors", []int64{s.Stats()[0].Processed, s.Stats()[0].Errors}, []int64{0, 1})
+		})
+	}
+}
+
+// A namedSystem is a queue that claims to be on another system.
+type namedSystem struct {
+	subscriber.Queue
+	system string
+}
+
+func (q namedSystem) Info() subscriber.QueueInfo {
+	info := q.Queue.Info()
+	info.System = q.system
+	return info
+}
+
+func TestOnRabbitMQAResponseFollowsTheRequestsRoutingOnlyIfTheHandlerSaysSo(t *testing.T) {
+	routing := headers{"rabbitmq.exchange": "shop", "rabbitmq.routing_key": "orders.created"}
+	for _, test := range []struct {
+		system string
+		result headers
+		want   string
+	}{
+		{"rabbitmq", nil, "/"},
+		{"rabbitmq", routing, "/"},
+		{"rabbitmq", headers{"rabbitmq.routing_key": "orders.billed"}, "shop/orders.billed"},
+		{"simplemq", nil, "shop/orders.created"},
+	} {
+		bubble(t, func(r *rig) {
+			r.send(routing, "")
+			s := r.subscriber(subscriber.WithResponseQueue(namedSystem{r.mq.Queue("responses"), test.system}))
+			s.HandleFunc("a", nil, func(context.Context, *request) (message, error) { return message{Headers: test.result}, nil }, subscriber.Respond())
+			start(r, s)
+			got := r.response().Headers
+			expect.Equal(r, "route", got["rabbitmq.exchange"]+"/"+got["rabbitmq.routing_key"], test.want)
+		})
+	}
+}
+
+func TestBinaryHeadersSurviveResponsesAndDeadLetters(t *testing.T) {
+	bubble(t, func(r *rig) {
+		const id = "\x00\xff\xfe"
+		r.send(headers{"rabbitmq.correlation_id": id}, "")
+		s := r.subscriber(quiet)
+		s.Handle("a", nil, returning("", subscriber.Reject(nil)), subscriber.Respond())
+		start(r, s)
+		expect.Equal(r, "in the response", r.response().Headers["rabbitmq.correlation_id"], id)
+		expect.Equal(r, "in the dead letter", r.letters()[0].Headers["rabbitmq.correlation_id"], id)
+	})
+}
+
+// A slowBatcher takes 10 ms for a batch, and refuses every seventh.
+type slowBatcher struct {
+	subscriber.Queue
+	calls *atomic.Int64
+}
+
+func (q slowBatcher) SendAll(ctx context.Context, messages []message) []error {
+	time.Sleep(10 * time.Millisecond)
+	if q.calls.Add(1)%7 == 0 {
+		return slices.Repeat([]error{errors.New("a hiccup")}, len(messages))
+	}
+	return q.Queue.(subscriber.BatchSender).SendAll(ctx, messages)
+}
+
+func TestASerialHandlersResponsesShareCallsAndKeepTheirOrder(t *testing.T) {
+	bubble(t, func(r *rig) {
+		want := numbered("", 1000)
+		r.sendOn(inTheStore, "a", want...)
+		responses := slowBatcher{subscribertest.NewQueue("responses"), new(atomic.Int64)}
+		r.process(inTheStore, func(s *subscriber.Subscriber) {
+			s.HandleFunc("a", nil, func(_ context.Context, req *request) (message, error) {
+				if strings.HasSuffix(string(req.Body), "00") {
+					return message{}, subscriber.Reject(errors.New(string(req.Body)))
+				}
+				return message{Body: req.Body}, nil
+			}, subscriber.Respond())
+		}, subscriber.WithResponseQueue(responses))
+		r.finish()
+		var got []string
+		for range want {
+			got = append(got, string(subscribertest.Next(r, responses).Body))
+		}
+		expect.Equal(r, "responses", got, want)
+		expect.Between(r, "calls", responses.calls.Load(), 1, 100)
 	})
 }

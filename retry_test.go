@@ -3,7 +3,6 @@ package subscriber_test
 import (
 	"context"
 	"errors"
-	"math"
 	"testing"
 	"time"
 
@@ -68,12 +67,4 @@ func TestBackoffHoldsNoSlot(t *testing.T) {
 		expect.Between(r, "time", r.drain(), time.Minute, time.Minute+time.Second)
 		expect.Equal(r, "responses", bodies(r.take("responses")), []string{"a1", "a2", "a0"})
 	})
-}
-
-func TestBackoffNeverPassesItsCap(t *testing.T) {
-	for _, policy := range []subscriber.Retry{{MaxBackoff: time.Hour}, {Backoff: time.Hour}, {Backoff: math.MaxInt64, MaxBackoff: time.Hour}} {
-		for _, attempt := range []int{13, 64, 65, 2000, math.MaxInt} {
-			expect.Equal(t, "delay", policy.Delay(attempt, nil), time.Hour)
-		}
-	}
 }

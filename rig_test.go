@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -32,6 +33,8 @@ type disk struct {
 	store.Memory
 	mu   sync.Mutex
 	down error
+
+	locked atomic.Bool // the writes and claims of a process then wait
 }
 
 func (d *disk) fail(err error) {

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"github.com/subscriber/subscriber/internal/runner"
+	"github.com/subscriber/subscriber/internal/wake"
 )
 
 // A Subscriber receives messages from its request queues and passes each to the
@@ -17,7 +17,7 @@ type Subscriber struct {
 	middleware []Middleware
 	requests   []Queue
 
-	changing sync.Mutex // held while handlers are checked and put to work
+	changing wake.Lock // held while handlers are checked and put to work
 	handlers []*handler
 
 	aborted context.Context
@@ -28,7 +28,7 @@ type Subscriber struct {
 // New returns a Subscriber that receives from requests, and from any queue given with [WithRequestQueue].
 func New(requests Queue, opts ...Option) *Subscriber {
 	o := runner.Apply(opts)
-	s := &Subscriber{runner: runner.New(o.Settings), middleware: o.Middleware}
+	s := &Subscriber{runner: runner.New(o.Settings), middleware: o.Middleware, changing: wake.NewLock()}
 	s.requests = append([]Queue{requests}, o.Settings.Requests...)
 	s.aborted, s.abort = context.WithCancel(context.Background())
 	return s

@@ -22,17 +22,22 @@ func TestRunFailsAtTheStart(t *testing.T) {
 		return func(called string, _ int) int { return map[string]int{op: http.StatusUnauthorized}[called] }
 	}
 	for cause, test := range map[string]struct {
-		option  subscriber.Option
-		handler subscriber.Handler
-		with    subscriber.HandlerOption
-		fault   func(string, int) int
+		option   subscriber.Option
+		handler  subscriber.Handler
+		with     subscriber.HandlerOption
+		blocking bool
+		fault    func(string, int) int
 	}{
-		"WithResponseQueue": {option: subscriber.WithResponseQueue(nil), with: subscriber.Respond()},
-		"WithStore":         {option: subscriber.WithStore(nil), with: subscriber.Retries(subscriber.Retry{})},
-		"memory store":      {option: subscriber.WithStore(new(store.Memory))},
-		"negative":          {with: subscriber.MaxConcurrency(-1)},
-		"no-such-program":   {handler: &subscriber.Exec{Command: []string{"no-such-program"}}},
-		"no-such-dir":       {handler: &subscriber.Exec{Command: []string{"go"}, Dir: "no-such-dir"}},
+		"WithResponseQueue":                       {option: subscriber.WithResponseQueue(nil), with: subscriber.Respond()},
+		"WithStore":                               {option: subscriber.WithStore(nil), with: subscriber.Retries(subscriber.Retry{})},
+		"memory store":                            {option: subscriber.WithStore(new(store.Memory))},
+		"neither a key":                           {with: byKey, blocking: true},
+		"to keep its messages in":                 {option: subscriber.WithStore(nil), with: subscriber.Backlog()},
+		"not among the request queues":            {with: subscriber.From("other")},
+		`two request queues are named "requests"`: {option: subscriber.WithRequestQueue(subscribertest.NewQueue("requests"))},
+		"negative":                                {with: subscriber.MaxConcurrency(-1)},
+		"no-such-program":                         {handler: &subscriber.Exec{Command: []string{"no-such-program"}}},
+		"no-such-dir":                             {handler: &subscriber.Exec{Command: []string{"go"}, Dir: "no-such-dir"}},
 		`request queue "requests": SimpleMQ refused the api_key`:   {fault: refuse(testmq.Receive)},
 		`response queue "responses": SimpleMQ refused the api_key`: {fault: refuse(testmq.Extend)},
 	} {
@@ -41,11 +46,15 @@ func TestRunFailsAtTheStart(t *testing.T) {
 			if test.option == nil {
 				test.option = quiet
 			}
-			if test.with == nil {
-				test.with = subscriber.Blocking()
+			var opts []subscriber.HandlerOption
+			if test.with != nil {
+				opts = append(opts, test.with)
+			}
+			if test.blocking {
+				opts = append(opts, subscriber.Blocking())
 			}
 			s := r.subscriber(test.option)
-			s.Handle("a", nil, cmp.Or[subscriber.Handler](test.handler, r.echo(0, nil)), test.with)
+			s.Handle("a", nil, cmp.Or[subscriber.Handler](test.handler, r.echo(0, nil)), opts...)
 			expect.Fails(r, s.Run(r.Context()), cause)
 		})
 	}

@@ -41,6 +41,7 @@ const (
 type Service struct {
 	RTT, Jitter time.Duration
 	Skew        time.Duration // how far its clock seems ahead
+	Expiry      time.Duration // how long it keeps a message; the server's default if 0
 	// Fault is asked about the nth call of each operation, from 1, and returns 0, a status or a fault.
 	Fault func(op string, n int) int
 
@@ -124,13 +125,14 @@ func (s *Service) plan(r *http.Request) (out, back time.Duration, fault int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.server == nil {
-		s.server = &simplemq.Server{Store: new(store.Memory), APIKey: Key, VisibilityTimeout: 5 * time.Second}
+		s.server = &simplemq.Server{Store: new(store.Memory), APIKey: Key, VisibilityTimeout: 5 * time.Second, Expiry: s.Expiry}
 		s.random, s.calls, s.done = rand.New(rand.NewPCG(1, 2)), map[string]int{}, map[[2]string]int{}
 	}
 	if r.URL.Host == "direct.test" {
 		return 0, 0, 0
 	}
-	if s.calls[r.Method]++; s.Fault != nil {
+	s.calls[r.Method]++
+	if s.Fault != nil {
 		fault = s.Fault(r.Method, s.calls[r.Method])
 	}
 	return s.RTT / 2, s.RTT/2 + time.Duration(s.random.Int64N(int64(s.Jitter)+1)), fault
