@@ -12,6 +12,7 @@ import (
 	"github.com/subscriber/subscriber/internal/outcome"
 	"github.com/subscriber/subscriber/internal/retry"
 	"github.com/subscriber/subscriber/internal/runner"
+	"github.com/subscriber/subscriber/internal/telemetry"
 	"github.com/subscriber/subscriber/internal/wake"
 )
 
@@ -43,7 +44,7 @@ func (j *job) attempt(ctx context.Context) verdict {
 	case j.lease.Context().Err() != nil:
 		return verdict{again: true, excused: true}
 	case h.work == nil:
-		j.dispatcher.metrics.dropped.Add(ctx, 1, j.source.label)
+		j.dispatcher.metrics.dropped.Add(ctx, 1, j.source.label.Add...)
 		return j.unmatched
 	}
 	j.attempts++
@@ -72,7 +73,14 @@ func (j *job) attempt(ctx context.Context) verdict {
 
 func (j *job) call(ctx context.Context) (result Message, err error) {
 	d, h := j.dispatcher, j.handler
-	req := &Request{Message: j.delivery.Message, ID: j.delivery.ID, Queue: j.source.info.Name, Attempt: j.attempts, Log: j.log(), NoReply: !h.respond}
+	// The handler may keep the request and its log, so each attempt has its own.
+	own := new(struct {
+		request Request
+		log     telemetry.MessageLog
+	})
+	own.request = Request{Message: j.delivery.Message, ID: j.delivery.ID, Queue: j.source.info.Name, Attempt: j.attempts, NoReply: !h.respond}
+	req := &own.request
+	req.Log = own.log.For(d.runner.Log, h.name, req.ID)
 	if h.respond {
 		req.MaxOutput = d.runner.Responses.Info.MaxSize
 	}
@@ -89,7 +97,7 @@ func (j *job) call(ctx context.Context) (result Message, err error) {
 		return err
 	})
 	j.took = max(time.Since(start), 1)
-	d.metrics.duration.Record(ctx, j.took.Seconds(), j.route.label)
+	d.metrics.duration.Record(ctx, j.took.Seconds(), j.route.label.Record...)
 	return result, err
 }
 

@@ -39,9 +39,10 @@ type sourceBacklog struct {
 	lines     map[string]*line
 	pending   []*line // those that have messages, or may have
 	claiming  bool
-	known     bool      // the first claim has returned
-	startedAt time.Time // when that became due
-	claimAt   time.Time // of the next claim, if nothing calls for one sooner
+	known     bool        // the first claim has returned
+	startedAt time.Time   // when that became due
+	lookDue   bool        // it is time for a claim, even if no line calls for one
+	poll      *time.Timer // sets lookDue
 	notBefore time.Time
 	failures  int
 	roundTrip time.Duration
@@ -62,8 +63,11 @@ func (d *dispatcher) newSourceBacklog(src *source) *sourceBacklog {
 	inPlace := inStore && q.Store() == s.Store
 	b := &sourceBacklog{store: backlog.New(s, src.info.Name, inPlace), lines: map[string]*line{}, startedAt: time.Now()}
 	b.origin.client = d.runner.Client("request", b.store.Receipts)
-	b.origin.client.Backoff = health.StoreBackoff
+	b.origin.client.InStore()
 	b.origin.inStore = true
+	b.poll = time.AfterFunc(unusedPoll, func() {
+		d.event(func() { b.lookDue = true })
+	})
 	if inPlace {
 		b.ordered = q.InOrder(src.hasKey)
 		src.requests.client.Queue = b.ordered
@@ -84,12 +88,12 @@ func (d *dispatcher) installInBacklog(src *source, table []tableEntry) {
 		e.route.line.orphan = false
 		served = append(served, e.handler.line)
 		b.used = b.used || e.handler.backlog
-		if e.handler.key != nil {
+		if e.handler.key != nil && !src.info.Unordered {
 			d.needTurns(src)
 		}
 	}
 	b.store.Serve(served)
-	b.claimAt = time.Time{}
+	b.lookDue = true
 	b.known = false // what is an orphan may have changed
 	b.startedAt = time.Now()
 }
@@ -231,6 +235,7 @@ func (d *dispatcher) afterMove(j *job, err error) {
 func (d *dispatcher) closeBacklog(ctx context.Context, src *source) {
 	d.mu.Lock()
 	src.endTurn()
+	src.backlog.poll.Stop()
 	d.mu.Unlock()
 	src.backlog.store.Close(ctx)
 }

@@ -104,7 +104,7 @@ func (d *dispatcher) backlogAllowsReceiving(src *source) bool {
 // claimMore starts a claim if a line has messages and its lane has room, or if it is time to look.
 func (d *dispatcher) claimMore(src *source) {
 	b := src.backlog
-	if b == nil || b.claiming {
+	if b == nil || b.claiming || !b.lookDue && len(b.pending) == 0 {
 		return
 	}
 	now := time.Now()
@@ -113,11 +113,10 @@ func (d *dispatcher) claimMore(src *source) {
 		return
 	}
 	var wanted map[string]int
-	next := b.claimAt
 	for _, l := range b.pending {
 		if !l.changed && !l.overdue && (l.dueAt.IsZero() || now.Before(l.dueAt)) {
-			if !l.dueAt.IsZero() && l.dueAt.Before(next) {
-				next = l.dueAt
+			if !l.dueAt.IsZero() {
+				d.wakeIn(l.dueAt.Sub(now))
 			}
 			continue
 		}
@@ -130,12 +129,11 @@ func (d *dispatcher) claimMore(src *source) {
 			l.changed = false
 		}
 	}
-	if wanted == nil && now.Before(b.claimAt) {
-		d.wakeIn(next.Sub(now))
-		return
+	if wanted != nil || b.lookDue {
+		b.lookDue = false
+		b.claiming = true
+		go d.claim(src, wanted)
 	}
-	b.claiming = true
-	go d.claim(src, wanted)
 }
 
 // roomFor returns how many messages to claim from a line.
@@ -197,6 +195,7 @@ func (d *dispatcher) noteFailedClaim(src *source, err error) {
 		l.asked = false
 	}
 	b.failures++
+	b.lookDue = true
 	b.notBefore = time.Now().Add(health.StoreBackoff.Delay(b.failures))
 	if !b.mayHaveMessages() {
 		b.notBefore = time.Now().Add(unusedPoll)
@@ -234,11 +233,13 @@ func (b *sourceBacklog) noteClaim(claimed backlog.Claimed, start time.Time) {
 	})
 	b.failures = 0
 	if start.Before(b.startedAt) { // the handlers were reloaded meanwhile, so look again
+		b.lookDue = true
 		return
 	}
 	b.known = true
-	b.claimAt = now.Add(unusedPoll)
 	if b.mayHaveMessages() {
-		b.claimAt = now.Add(backlogPoll)
+		b.poll.Reset(backlogPoll)
+	} else {
+		b.poll.Reset(unusedPoll)
 	}
 }

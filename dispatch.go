@@ -49,6 +49,7 @@ type dispatcher struct {
 	unmatched *lane   // takes the messages that no handler does, and those that only need deleting
 	crowded   []*lane // those with jobs that wait for a slot
 	paused    pause.Set
+	workers   workers
 
 	jobs        int
 	bytes       int // of their messages
@@ -231,12 +232,12 @@ func (d *dispatcher) start(l *lane) {
 			d.wakeIn(wait)
 			return
 		}
-		go d.work(l.startNext())
+		d.runInWorker(l.startNext())
 	}
 }
 
-// work runs in the job's slot, frees it, and then settles the message.
-func (d *dispatcher) work(j *job) {
+// work runs in the job's slot, frees it, and then settles the message. Its goroutine then waits on next.
+func (d *dispatcher) work(j *job, next chan *job) {
 	l := j.route.lane
 	ctx, span := j.startSpan()
 	v := j.attempt(ctx) // attempt.go
@@ -259,6 +260,7 @@ func (d *dispatcher) work(j *job) {
 	j.handler.stopIfRetired()
 
 	d.event(func() {
+		d.workers.rest(next)
 		d.settled(j)
 		if delayed {
 			d.delay(j, v.delay)

@@ -3,6 +3,7 @@ package subscriber
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
 	"time"
 
@@ -28,10 +29,13 @@ func (r *route) room() int {
 		return r.source.roomToMove()
 	}
 	room := r.lane.room(r.source.window.RoundTrip(), !r.source.info.Polled)
-	if r.load == 0 { // the lane is full of other queues' messages
-		return max(room, 0)
+	switch {
+	case room > 0 || r.expected+r.waiting > 0:
+		return room
+	case len(r.lane.waiting) > 0: // those are other queues' messages, and this queue must get its turn
+		return 1
 	}
-	return room
+	return 0
 }
 
 // room adds up the room of the routes that have had messages lately, and the slots behind it.
@@ -57,7 +61,7 @@ func (src *source) room() (room, slots int, ok bool) {
 }
 
 func (d *dispatcher) receiveMore(src *source) {
-	if !d.backlogAllowsReceiving(src) || src.returning > 0 {
+	if src.window.Want(math.MaxInt) == 0 || !d.backlogAllowsReceiving(src) || src.returning > 0 {
 		return
 	}
 	client := src.requests.client
@@ -124,9 +128,6 @@ func (d *dispatcher) canHoldMore(src *source) bool {
 
 // relieve gets rid of the messages that a wide receive has brought for a handler that has turned out to be slow.
 func (d *dispatcher) relieve(src *source) {
-	if src.waiting == 0 && len(src.gate) == 0 && src.backlog == nil {
-		return
-	}
 	for _, l := range d.crowded {
 		r := src.routes[l]
 		if r == nil {

@@ -67,7 +67,7 @@ func (d *dispatcher) newJob(src *source, o *origin, delivery *Delivery, roundTri
 func (j *job) size() int { return len(j.delivery.Body) + len(j.delivery.Raw) }
 
 func (j *job) log() *slog.Logger {
-	return j.dispatcher.runner.Log.With(slog.String("handler", j.handler.name), slog.String("messageId", j.delivery.ID))
+	return new(telemetry.MessageLog).For(j.dispatcher.runner.Log, j.handler.name, j.delivery.ID)
 }
 
 // expect counts an admitted job, until unexpect.
@@ -79,6 +79,7 @@ func (j *job) expect() {
 		j.expected = !j.forBacklog && !r.diverts()
 	}
 	if j.expected {
+		r.expected++
 		r.lane.expected++
 	}
 	j.blocking = r.lane.handler.blocking && (j.expected || j.line != nil)
@@ -94,6 +95,7 @@ func (j *job) unexpect() {
 	}
 	if j.expected {
 		j.expected = false
+		j.route.expected--
 		j.route.lane.expected--
 	}
 	if j.blocking {
@@ -116,7 +118,7 @@ func (j *job) onLost() (cancel bool) {
 		return false
 	}
 	log.Warn("lease lost")
-	j.dispatcher.metrics.lostLeases.Add(j.lease.Context(), 1, j.source.label)
+	j.dispatcher.metrics.lostLeases.Add(j.lease.Context(), 1, j.source.label.Add...)
 	return true
 }
 

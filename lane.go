@@ -102,6 +102,7 @@ func (l *lane) hasSlot() bool {
 func (l *lane) add(j *job) {
 	if j.expected {
 		j.expected = false
+		j.route.expected--
 		l.expected--
 	}
 	if j.blocking {

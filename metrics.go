@@ -44,12 +44,11 @@ func newInstruments(t *telemetry.Telemetry) instruments {
 }
 
 func (m *instruments) noteReceived(ctx context.Context, src *source, deliveries []*Delivery) {
-	m.received.Add(ctx, int64(len(deliveries)), src.label)
+	m.received.Add(ctx, int64(len(deliveries)), src.label.Add...)
 	now := time.Now()
-	label := []metric.RecordOption{src.label}
 	for _, d := range deliveries {
 		if !d.Created.IsZero() {
-			m.age.Record(ctx, max(now.Sub(d.Created), 0).Seconds(), label...)
+			m.age.Record(ctx, max(now.Sub(d.Created), 0).Seconds(), src.label.Record...)
 		}
 	}
 }
@@ -74,8 +73,8 @@ func (d *dispatcher) observeSources(o metric.Observer) {
 		if src.backlog != nil {
 			held += src.backlog.origin.held
 		}
-		o.ObserveInt64(d.metrics.inFlight, int64(held), src.label)
-		o.ObserveFloat64(d.metrics.heldUp, src.heldUpFor().Seconds(), src.label)
+		o.ObserveInt64(d.metrics.inFlight, int64(held), src.label.Observe...)
+		o.ObserveFloat64(d.metrics.heldUp, src.heldUpFor().Seconds(), src.label.Observe...)
 	}
 }
 
@@ -106,9 +105,9 @@ func (d *dispatcher) observeDepth(ctx context.Context, o metric.Observer, src *s
 		total.Messages += part.Messages
 		total.OldestAge = max(total.OldestAge, part.OldestAge)
 	}
-	o.ObserveInt64(d.metrics.depth, int64(total.Messages), src.label)
+	o.ObserveInt64(d.metrics.depth, int64(total.Messages), src.label.Observe...)
 	if total.OldestAge >= 0 {
-		o.ObserveFloat64(d.metrics.oldestAge, total.OldestAge.Seconds(), src.label)
+		o.ObserveFloat64(d.metrics.oldestAge, total.OldestAge.Seconds(), src.label.Observe...)
 	}
 }
 

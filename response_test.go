@@ -161,6 +161,7 @@ func TestAResultThatIsTooLargeIsAnErrorResponseAndADeadLetter(t *testing.T) {
 			start(r, s)
 			expect.Equal(r, "status", r.response().Headers["x-status"], "error")
 			expect.Equal(r, "dead letter", []string{string(r.letters()[0].Reason), string(r.letters()[0].Body)}, []string{"rejected", "a0"})
+			time.Sleep(time.Second)
 			expect.Equal(r, "processed and errors", []int64{s.Stats()[0].Processed, s.Stats()[0].Errors}, []int64{0, 1})
 		})
 	}

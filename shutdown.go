@@ -84,6 +84,7 @@ func (d *dispatcher) close() {
 	defer cancel()
 	var closing sync.WaitGroup
 	d.mu.Lock()
+	d.workers.close()
 	for _, l := range d.lanes {
 		closing.Go(l.handler.stop)
 	}

@@ -10,11 +10,10 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/metric"
 
-	"github.com/subscriber/subscriber/internal/health"
 	"github.com/subscriber/subscriber/internal/queueclient"
 	"github.com/subscriber/subscriber/internal/storequeue"
+	"github.com/subscriber/subscriber/internal/telemetry"
 	"github.com/subscriber/subscriber/internal/window"
 )
 
@@ -23,7 +22,7 @@ type source struct {
 	info     QueueInfo
 	requests origin
 	backlog  *sourceBacklog // nil without a store
-	label    metric.MeasurementOption
+	label    telemetry.Label
 	table    atomic.Pointer[[]tableEntry] // the handlers that take its messages, in order
 
 	// The rest is guarded by the dispatcher's lock.
@@ -71,13 +70,13 @@ const startup = time.Minute
 
 func (d *dispatcher) newSource(q Queue) *source {
 	src := &source{info: q.Info(), routes: map[*lane]*route{}, trustedAt: time.Now().Add(startup)}
-	src.label = metric.WithAttributes(attribute.String("queue", src.info.Name))
+	src.label = telemetry.NewLabel(attribute.String("queue", src.info.Name))
 	src.window = window.New(src.info.Polled, d.runner.Settings.PollingInterval(q))
 	src.requests.client = d.runner.Client("request", q)
 	src.unmatched = src.routeTo(d.unmatched)
 	if _, inStore := q.(*storequeue.Queue); inStore {
 		src.requests.inStore = true
-		src.requests.client.Backoff = health.StoreBackoff
+		src.requests.client.InStore()
 	}
 	src.backlog = d.newSourceBacklog(src)
 	return src
@@ -108,12 +107,13 @@ func (src *source) interruptWait() {
 type route struct {
 	source *source
 	lane   *lane
-	label  metric.MeasurementOption
+	label  telemetry.Label
 	line   *line // its part of the backlog; nil if it has none
 
 	// The rest is guarded by the dispatcher's lock.
 	load     int // its jobs that are admitted, and have neither run nor been moved
-	waiting  int // those of them that are in the lane
+	expected int // those of them that are on their way to the lane
+	waiting  int // those that are in the lane
 	active   bool
 	since    time.Time // when it became active
 	lastSeen int       // the source's count at its latest message
@@ -123,7 +123,7 @@ func (src *source) routeTo(l *lane) *route {
 	r := src.routes[l]
 	if r == nil {
 		r = &route{source: src, lane: l}
-		r.label = metric.WithAttributes(attribute.String("handler", l.handler.name), attribute.String("queue", src.info.Name))
+		r.label = telemetry.NewLabel(attribute.String("handler", l.handler.name), attribute.String("queue", src.info.Name))
 		src.routes[l] = r
 	}
 	return r

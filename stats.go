@@ -84,7 +84,7 @@ type result struct {
 func (j *job) noteSuccess(ctx context.Context) {
 	d := j.dispatcher
 	j.result.succeeded = true
-	d.metrics.processed.Add(ctx, 1, j.route.label)
+	d.metrics.processed.Add(ctx, 1, j.route.label.Add...)
 	if d.runner.Log.Enabled(ctx, slog.LevelDebug) {
 		j.log().DebugContext(ctx, "message handled", "duration", j.took)
 	}
@@ -94,7 +94,7 @@ func (j *job) noteFailure(ctx context.Context, err error) (cause string) {
 	d := j.dispatcher
 	cause = cmp.Or(d.runner.Cause(err), "failed")
 	j.result.cause = cause
-	d.metrics.errors.Add(ctx, 1, j.route.label)
+	d.metrics.errors.Add(ctx, 1, j.route.label.Add...)
 	if errors.Is(err, outcome.ErrRetry) {
 		j.log().InfoContext(ctx, "handler asked for a retry", "attempt", j.attempts, "cause", cause)
 	} else {

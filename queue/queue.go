@@ -79,6 +79,9 @@ type Info struct {
 	Delays bool
 	// Volatile means that the messages end with the process.
 	Volatile bool
+	// Unordered means that the broker delivers in no particular order, so that
+	// processes gain nothing by taking turns at it when messages have keys.
+	Unordered bool
 	// CountsReturns means that the broker may count each release toward a limit
 	// on deliveries, or put a released message behind others. A subscriber then
 	// keeps what it has received until it has run, or until the subscriber stops.

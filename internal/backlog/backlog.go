@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/subscriber/subscriber/internal/groupcommit"
 	"github.com/subscriber/subscriber/internal/health"
 	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/internal/storequeue"
@@ -70,9 +71,9 @@ func (b *Backlog) Move(ctx context.Context, entries []Entry) []error {
 	results := make([]error, len(entries))
 	done := 0
 	unsure := false // an earlier try may have been applied
-	err := health.Outlast(ctx, func() error {
+	moveSome := func() error {
 		b.presence.announce(ctx)
-		for _, err := range b.store.WriteAll(ctx, writes[done:]) {
+		for _, err := range b.store.WriteAll(ctx, oneCommit(writes[done:])) {
 			if errors.Is(err, store.ErrConflict) && !unsure && !b.InPlace && entries[done].Delivery.Attempt == 1 {
 				// This is no redelivery, so another message had the same ID.
 				writes[done].ID += ":" + rand.Text()
@@ -89,11 +90,28 @@ func (b *Backlog) Move(ctx context.Context, entries []Entry) []error {
 			done++
 		}
 		return nil
-	})
+	}
+	var err error
+	for done < len(writes) && err == nil {
+		err = health.Outlast(ctx, moveSome)
+	}
 	for i := done; i < len(results); i++ {
 		results[i] = err
 	}
 	return results
+}
+
+// oneCommit returns the first writes, as many as a store commits together. Given
+// more, it could find a key busy for an earlier message and free for a later one.
+func oneCommit(writes []store.Write) []store.Write {
+	size := 0
+	for i := range writes {
+		size += len(writes[i].Data) + len(writes[i].Append)
+		if i == store.MaxBatch || i > 0 && size > groupcommit.MaxBytes {
+			return writes[:i]
+		}
+	}
+	return writes
 }
 
 func (b *Backlog) writeFor(e Entry) store.Write {

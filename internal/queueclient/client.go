@@ -37,11 +37,11 @@ type Client struct {
 	// Impatient makes the client give up on refused credentials, for when a
 	// person is waiting. It is set before the first call.
 	Impatient bool
-	// Backoff is the wait between the tries of Persist. It is set before the first call.
-	Backoff retry.Policy
 
 	role         string
 	headerPrefix string
+	backoff      retry.Policy  // between the tries of Persist
+	timeout      time.Duration // of each; 0 for none
 	telemetry    *telemetry.Telemetry
 	calls        metric.Int64Counter
 	labels       sync.Map // [operation, result] to its []metric.AddOption
@@ -55,10 +55,17 @@ func New(role string, q queue.Queue, caps []Cap, t *telemetry.Telemetry) *Client
 		return nil
 	}
 	return &Client{
-		Queue: q, Info: q.Info(), Pacer: pacerFor(q, caps), Backoff: retry.Calls,
+		Queue: q, Info: q.Info(), Pacer: pacerFor(q, caps), backoff: retry.Calls, timeout: Timeout,
 		role: role, headerPrefix: role + ".header.", telemetry: t, calls: t.Counter("api.calls", "Calls to a queue"),
 		warnings: rate.Sometimes{Interval: time.Second},
 	}
+}
+
+// InStore suits the client to a queue in a store, before its first call. A
+// store limits the time of its own writes, so they need no timer each.
+func (c *Client) InStore() {
+	c.backoff = health.StoreBackoff
+	c.timeout = 0
 }
 
 func (c *Client) String() string { return fmt.Sprintf("%s queue %q", c.role, c.Info.Name) }
@@ -79,9 +86,7 @@ func Final(err error) bool {
 // call makes one call that the pacer has already allowed.
 func (c *Client) call(ctx context.Context, operation string, timeout time.Duration, do func(context.Context) error) error {
 	start := time.Now()
-	bounded, cancel := context.WithTimeout(ctx, timeout)
-	err := do(bounded)
-	cancel()
+	err := within(ctx, timeout, do)
 	if err != nil && errors.Is(ctx.Err(), context.Canceled) {
 		return err // given up by us, which says nothing of the queue
 	}
@@ -96,6 +101,15 @@ func (c *Client) call(ctx context.Context, operation string, timeout time.Durati
 		c.telemetry.Log.WarnContext(ctx, "queue call failed", "queue", c.Info.Name, "operation", operation, "error", err)
 	})
 	return err
+}
+
+func within(ctx context.Context, timeout time.Duration, do func(context.Context) error) error {
+	if timeout == 0 {
+		return do(ctx)
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return do(ctx)
 }
 
 func (c *Client) label(operation, result string) []metric.AddOption {
@@ -114,7 +128,7 @@ func (c *Client) Persist(ctx context.Context, operation string, do func(context.
 	for attempt := 1; ; attempt++ {
 		err := c.Pacer.Wait(ctx)
 		if err == nil {
-			err = c.call(ctx, operation, Timeout, do)
+			err = c.call(ctx, operation, c.timeout, do)
 		}
 		if Final(err) || c.Impatient && errors.Is(err, queue.ErrRefused) {
 			return err
@@ -122,7 +136,7 @@ func (c *Client) Persist(ctx context.Context, operation string, do func(context.
 		if ctx.Err() == nil || outage == nil {
 			outage = err
 		}
-		if !wake.Sleep(ctx, c.Backoff.Delay(attempt)) {
+		if !wake.Sleep(ctx, c.backoff.Delay(attempt)) {
 			return outage
 		}
 	}

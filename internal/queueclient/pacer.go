@@ -34,6 +34,7 @@ type Pacer struct {
 	ceiling float64 // +Inf without a cap
 	turn    chan struct{}
 	waiting atomic.Int32
+	limited atomic.Bool // there is a cap, or there has been a refusal
 
 	mu               sync.Mutex
 	limiter          *rate.Limiter
@@ -52,6 +53,7 @@ func NewPacer(ceiling float64) *Pacer {
 
 func (p *Pacer) init(ceiling float64) {
 	p.ceiling = ceiling
+	p.limited.Store(ceiling > 0)
 	if ceiling <= 0 {
 		p.ceiling = math.Inf(1)
 	}
@@ -72,6 +74,9 @@ func (p *Pacer) limit(now time.Time) float64 {
 // Take uses up a call and returns 0, or returns the time until one is free.
 // An urgent call always goes, and later ones wait the longer for it.
 func (p *Pacer) Take(urgent bool) time.Duration {
+	if !p.limited.Load() {
+		return 0
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
@@ -153,6 +158,7 @@ func (p *Pacer) observe(err error) {
 	}
 	p.learnt = max(pace, slowest)
 	p.learntAt = now
+	p.limited.Store(true)
 }
 
 // Capped reports whether the user has set a cap.

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/subscriber/subscriber/internal/outcome"
 	"github.com/subscriber/subscriber/internal/telemetry"
@@ -63,11 +65,15 @@ func (r *Runner) NoteShortage(ctx context.Context, err error) {
 }
 
 func (r *Runner) callInSpan(ctx context.Context, a Attempt, work func(context.Context) error) (err error) {
-	ctx, span := r.Telemetry.Tracer.Start(ctx, telemetry.Prefix+"execute")
+	var span trace.Span = noop.Span{}
+	if r.Telemetry.Tracing() {
+		ctx, span = r.Telemetry.Tracer.Start(ctx, telemetry.Prefix+"execute")
+	}
 	if span.IsRecording() {
 		span.SetAttributes(attribute.String("handler", a.Name))
+		recording := span
 		ctx = context.WithValue(ctx, describeKey{}, func(program string) {
-			span.SetAttributes(attribute.String("command", r.Telemetry.Masker.Text(program)))
+			recording.SetAttributes(attribute.String("command", r.Telemetry.Masker.Text(program)))
 		})
 	}
 	limit := cmp.Or(a.Timeout, DefaultTimeout)

@@ -29,6 +29,7 @@ func (q *Queue) createOnce(ctx context.Context, records store.Records, w store.W
 	slotID := func(slot int) string {
 		return uuid.NewSHA1(uuid.Nil, fmt.Appendf(nil, "%s\x00%s\x00%d", q.name, id, slot)).String()
 	}
+	unseen := 0
 	for slot := 0; ; {
 		w.ID = slotID(slot)
 		if err := records.Write(ctx, w)[0]; !errors.Is(err, store.ErrConflict) {
@@ -40,7 +41,12 @@ func (q *Queue) createOnce(ctx context.Context, records store.Records, w store.W
 		}
 		earlier, following := found[0], found[1]
 		switch {
-		case earlier.Version == 0: // deleted meanwhile
+		case earlier.Version == 0:
+			// Once, it may have been deleted meanwhile. Twice, it is newer than a transaction's snapshot, and so a repeat.
+			unseen++
+			if unseen > 1 {
+				return nil
+			}
 		case time.Since(earlier.Created) < dedupWindow:
 			return nil
 		case earlier.Queue == Tombstones && following.Version == 0:
@@ -50,6 +56,7 @@ func (q *Queue) createOnce(ctx context.Context, records store.Records, w store.W
 			}
 		default:
 			slot++
+			unseen = 0
 		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/subscriber/subscriber/queue"
 	"github.com/subscriber/subscriber/store"
@@ -38,7 +37,7 @@ func (r *OrderedReceiver) Receive(ctx context.Context, limit int) ([]*queue.Deli
 		return r.Queue.Receive(ctx, limit)
 	}
 	return r.await(ctx, func(ctx context.Context) (store.Claimed, error) {
-		ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		claim := r.claim(limit)
 		claim.Holder = *name

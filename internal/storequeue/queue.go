@@ -25,6 +25,7 @@ const (
 	ToFront = -time.Second
 	// pollInterval bounds a receiver's sleep, since a store's Watch may miss a write.
 	pollInterval = time.Second
+	callTimeout  = 10 * time.Second
 )
 
 // A Queue is a [queue.Queue] in a store, which it does not close.
@@ -159,6 +160,8 @@ func (q *Queue) Change(ctx context.Context, id string, change func(store.Record)
 }
 
 func (q *Queue) changeIn(ctx context.Context, name, id string, change func(store.Record) (store.Write, bool)) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
 	for {
 		found, err := q.store.Peek(ctx, id)
 		if err != nil {

@@ -4,10 +4,12 @@ package telemetry
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"time"
 
 	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
@@ -36,17 +38,24 @@ type Telemetry struct {
 	Tracer trace.Tracer
 	Meter  metric.Meter
 	Masker mask.Masker
+
+	// placeholder is the global tracer provider, if that is ours and the program has not set one yet.
+	placeholder trace.TracerProvider
 }
 
 // New applies the settings.
 func New(s Settings) *Telemetry {
 	masker := mask.New(s.Secrets...)
-	return &Telemetry{
+	t := &Telemetry{
 		Log:    masker.Logger(cmp.Or(s.Log, slog.Default())),
 		Tracer: cmp.Or(s.Tracers, otel.GetTracerProvider()).Tracer(scope),
 		Meter:  cmp.Or(s.Meters, otel.GetMeterProvider()).Meter(scope),
 		Masker: masker,
 	}
+	if global := otel.GetTracerProvider(); s.Tracers == nil && fmt.Sprintf("%T", global) == "*global.tracerProvider" {
+		t.placeholder = global
+	}
+	return t
 }
 
 // AddSecrets masks more values from now on.
@@ -55,6 +64,19 @@ func (t *Telemetry) AddSecrets(secrets []string) { t.Masker.Add(secrets...) }
 // Cause returns the text of an error as it may be stored and shown: masked, and about 4 KB at most.
 func (t *Telemetry) Cause(err error) string {
 	return text.Shorten(t.Masker.Text(err.Error()), outcome.MaxCause)
+}
+
+// A Label is a set of attributes, in the forms that instruments take without allocating.
+type Label struct {
+	Add     []metric.AddOption
+	Record  []metric.RecordOption
+	Observe []metric.ObserveOption
+}
+
+// NewLabel returns the label with these attributes.
+func NewLabel(attributes ...attribute.KeyValue) Label {
+	option := metric.WithAttributes(attributes...)
+	return Label{[]metric.AddOption{option}, []metric.RecordOption{option}, []metric.ObserveOption{option}}
 }
 
 // Counter returns the counter Prefix+name.

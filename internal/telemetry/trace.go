@@ -6,10 +6,12 @@ import (
 	"maps"
 	"slices"
 
+	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/subscriber/subscriber/internal/header"
 	"github.com/subscriber/subscriber/internal/outcome"
@@ -17,8 +19,16 @@ import (
 	"github.com/subscriber/subscriber/queue"
 )
 
+// Tracing is false while no span could be recorded. Even one that is not costs more than a quick handler.
+func (t *Telemetry) Tracing() bool {
+	return t.placeholder == nil || otel.GetTracerProvider() != t.placeholder
+}
+
 // StartSpan starts the span of an operation on a queue, with the headers under a prefix.
 func (t *Telemetry) StartSpan(ctx context.Context, name string, kind trace.SpanKind, info queue.Info, headerPrefix string, headers map[string]string) (context.Context, trace.Span) {
+	if !t.Tracing() {
+		return ctx, noop.Span{}
+	}
 	ctx, span := t.Tracer.Start(ctx, Prefix+name, trace.WithSpanKind(kind))
 	if !span.IsRecording() {
 		return ctx, span
@@ -76,9 +86,9 @@ var traceHeaders = [...]string{"traceparent", "tracestate"}
 
 // Extract returns ctx with the trace context of a message's headers, if they have one.
 func Extract(ctx context.Context, headers map[string]string) context.Context {
-	for _, p := range [...]string{"", header.AMQPPrefix} {
-		if parent := headers[p+"traceparent"]; parent != "" {
-			carrier := propagation.MapCarrier{"traceparent": parent, "tracestate": headers[p+"tracestate"]}
+	for _, names := range [...][2]string{{"traceparent", "tracestate"}, {header.AMQPPrefix + "traceparent", header.AMQPPrefix + "tracestate"}} {
+		if parent := headers[names[0]]; parent != "" {
+			carrier := propagation.MapCarrier{"traceparent": parent, "tracestate": headers[names[1]]}
 			if traced := (propagation.TraceContext{}).Extract(ctx, carrier); traced != ctx {
 				return traced
 			}

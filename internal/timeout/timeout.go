@@ -14,15 +14,15 @@ type key struct{}
 type limit struct {
 	parent   context.Context // ends for every reason but the limit
 	cause    error
+	first    time.Time                 // the deadline before any wait
 	deadline atomic.Pointer[time.Time] // moves with each wait
 }
 
 // With is [context.WithTimeoutCause], for work that may call [Exclude].
 func With(parent context.Context, d time.Duration, cause error) (context.Context, context.CancelFunc) {
-	l := &limit{parent: parent, cause: cause}
-	deadline := time.Now().Add(d)
-	l.deadline.Store(&deadline)
-	return context.WithDeadlineCause(context.WithValue(parent, key{}, l), deadline, cause)
+	c := &lazyContext{limit: limit{parent: parent, cause: cause, first: time.Now().Add(d)}}
+	c.limit.deadline.Store(&c.limit.first)
+	return c, c.end
 }
 
 // Expired reports whether the work under a context from [With] has used up its time.
