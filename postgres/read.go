@@ -54,10 +54,14 @@ func get(ctx context.Context, run runner, ids []string, withLog bool) ([]store.R
 	return found, nil
 }
 
-// useIndexes keeps a listing on its index while the table's statistics are out of date.
-var useIndexes = statement{
-	sql: `SELECT FROM set_config('enable_seqscan', 'off', true) a, set_config('enable_bitmapscan', 'off', true) b,
-		set_config('enable_sort', 'off', true) c, set_config('jit', 'off', true) d`,
+// useIndexes keeps a query on its index while the table's statistics are out of date.
+const useIndexes = `SELECT FROM set_config('enable_seqscan', 'off', true) a, set_config('enable_bitmapscan', 'off', true) b,
+		set_config('enable_sort', 'off', true) c, set_config('jit', 'off', true) d`
+
+// search runs a query of the records' table.
+func (s *Store) search(ctx context.Context, query statement) error {
+	query.replan = true
+	return s.transact(ctx, statement{sql: useIndexes}, query)
 }
 
 // matching is the condition for f's records, with four arguments. It repeats the predicate of the narrowest index.
@@ -87,7 +91,7 @@ func (s *Store) List(ctx context.Context, f store.Filter) ([]store.Record, error
 	var page []store.Record
 	sql := `SELECT ` + recordColumns + ` FROM subscriber_records_v2 r, (SELECT $5) options (with_log)` + where +
 		` ORDER BY changed DESC, id DESC LIMIT $6`
-	if err := s.transact(ctx, useIndexes, collect(&page, sql, args...)); err != nil {
+	if err := s.search(ctx, collect(&page, sql, args...)); err != nil {
 		return nil, err
 	}
 	return page, nil
@@ -97,7 +101,7 @@ func (s *Store) List(ctx context.Context, f store.Filter) ([]store.Record, error
 func (s *Store) Count(ctx context.Context, f store.Filter) (int, error) {
 	var n int
 	where, args := matching(f)
-	err := s.transact(ctx, useIndexes, statement{
+	err := s.search(ctx, statement{
 		sql:  `SELECT count(*) FROM (SELECT FROM subscriber_records_v2` + where + ` LIMIT nullif($5, 0)) matches`,
 		args: append(args, int64(f.Limit)),
 		into: []any{&n},
@@ -111,7 +115,7 @@ func (s *Store) KeyHolder(ctx context.Context, key string) (string, error) {
 		return "", nil
 	}
 	var id string
-	err := s.transact(ctx, useIndexes, statement{
+	err := s.search(ctx, statement{
 		sql:  `SELECT id FROM subscriber_records_v2 WHERE key <> '' AND NOT blocked AND key = $1`,
 		args: []any{key},
 		into: []any{&id},

@@ -69,16 +69,22 @@ func script(names ...string) string {
 	return fragments.Replace(all.String())
 }
 
-// A setup is one attempt to create or migrate the schema.
-type setup struct {
-	done   chan struct{}
+// A database is what the store has learnt of its own.
+type database struct {
 	schema string // where the tables are, quoted for SQL
-	err    error
+	direct bool   // there is no pooler in between
 }
 
-// ready waits until the tables are current, and returns their schema. The work
-// goes on when ctx ends, since a migration may take longer than any caller waits.
-func (s *Store) ready(ctx context.Context) (schema string, err error) {
+// A setup is one attempt to create or migrate the schema.
+type setup struct {
+	done chan struct{}
+	db   database
+	err  error
+}
+
+// ready waits until the tables are current. The work goes on when ctx ends,
+// since a migration may take longer than any caller waits.
+func (s *Store) ready(ctx context.Context) (database, error) {
 	s.mu.Lock()
 	if s.setup == nil {
 		s.setup = &setup{done: make(chan struct{})}
@@ -88,16 +94,16 @@ func (s *Store) ready(ctx context.Context) (schema string, err error) {
 	s.mu.Unlock()
 	select {
 	case <-attempt.done:
-		return attempt.schema, attempt.err
+		return attempt.db, attempt.err
 	case <-s.open.Done():
-		return "", errClosed
+		return database{}, errClosed
 	case <-ctx.Done():
-		return "", fmt.Errorf("still connecting, or migrating the schema: %w", context.Cause(ctx))
+		return database{}, fmt.Errorf("still connecting, or migrating the schema: %w", context.Cause(ctx))
 	}
 }
 
 func (s *Store) runSetup(attempt *setup) {
-	attempt.schema, attempt.err = s.ensureSchema()
+	attempt.db, attempt.err = s.ensureSchema()
 	if attempt.err != nil {
 		s.forgetSchema()
 	}
@@ -121,21 +127,21 @@ SELECT pg_advisory_xact_lock(` + schemaLock + `, 0)`
 
 // enterSchema narrows the search path to the schema that has the tables, or else to the one that will.
 // The functions keep that path, so they work in a program's transaction whatever its own is.
-const enterSchema = `SELECT tables.oid IS NOT NULL,
+const enterSchema = `SELECT tables.oid IS NOT NULL, pg_backend_pid(),
 	set_config('search_path', coalesce(relnamespace::regnamespace::text, quote_ident(current_schema()), ''), true)
 FROM to_regclass('subscriber_schema') name LEFT JOIN pg_class tables ON tables.oid = name`
 
 func functions() string { return script("read", "clock", "keys", "write", "claim") }
 
-func (s *Store) ensureSchema() (schema string, err error) {
+func (s *Store) ensureSchema() (database, error) {
 	ctx, cancel := context.WithTimeout(s.open, setupTimeout)
 	defer cancel()
 	conn, _, err := s.acquire(ctx)
 	if err != nil {
-		return "", err
+		return database{}, err
 	}
 	defer conn.Release()
-	schema, version, err := lockedVersion(ctx, conn.Conn())
+	db, version, err := lockedVersion(ctx, conn.Conn())
 	switch {
 	case err != nil:
 		err = fmt.Errorf("checking the schema, which another process may be migrating: %w", err)
@@ -148,20 +154,22 @@ func (s *Store) ensureSchema() (schema string, err error) {
 	default:
 		err = run(ctx, conn.Conn(), "COMMIT")
 	}
-	return schema, err
+	return db, err
 }
 
 // lockedVersion returns the version 0 for an empty database, and leaves the transaction open.
-func lockedVersion(ctx context.Context, conn *pgx.Conn) (schema string, version int, err error) {
+func lockedVersion(ctx context.Context, conn *pgx.Conn) (db database, version int, err error) {
 	if err := run(ctx, conn, lockSchema); err != nil {
-		return "", 0, err
+		return db, 0, err
 	}
 	var exists bool
-	err = conn.QueryRow(ctx, enterSchema, pgx.QueryExecModeExec).Scan(&exists, &schema)
+	var pid int64
+	err = conn.QueryRow(ctx, enterSchema, pgx.QueryExecModeExec).Scan(&exists, &pid, &db.schema)
+	db.direct = pid == int64(conn.PgConn().PID()) // a pooler makes up the ID that it gives its clients
 	if err == nil && exists {
 		err = conn.QueryRow(ctx, `SELECT max(version) FROM subscriber_schema`, pgx.QueryExecModeExec).Scan(&version)
 	}
-	return schema, version, err
+	return db, version, err
 }
 
 // migrate sends the whole migration with its commit at once, and never cancels

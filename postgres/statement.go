@@ -17,6 +17,7 @@ type statement struct {
 	args    []any
 	into    []any  // where each row is read to
 	eachRow func() // called after each row, unless it is nil
+	replan  bool   // it reads a table itself, so a plan must not outlive the table's size
 }
 
 // A runner runs a statement: in a transaction of its own, or in the program's.
@@ -62,7 +63,8 @@ func (s *Store) runAlone(ctx context.Context, st statement) error { return s.tra
 
 // transact runs statements as one transaction, in one round trip.
 func (s *Store) transact(ctx context.Context, statements ...statement) error {
-	if _, err := s.ready(ctx); err != nil {
+	db, err := s.ready(ctx)
+	if err != nil {
 		return explain(err)
 	}
 	conn, pool, err := s.acquire(ctx)
@@ -70,7 +72,7 @@ func (s *Store) transact(ctx context.Context, statements ...statement) error {
 		return explain(err)
 	}
 	defer conn.Release() // which closes a connection that is left inside a transaction
-	err = pipeline(ctx, conn.Conn(), statements)
+	err = pipeline(ctx, conn.Conn(), statements, db.direct)
 	if conn.Conn().IsClosed() && ctx.Err() == nil && pool != s.programPool {
 		pool.Reset() // after a restart, each of the other connections would fail a call too
 	}
@@ -80,8 +82,8 @@ func (s *Store) transact(ctx context.Context, statements ...statement) error {
 	return explain(err)
 }
 
-// pipeline uses no named prepared statement, which a pooler would lose.
-func pipeline(ctx context.Context, conn *pgx.Conn, statements []statement) error {
+// pipeline prepares statements only on a direct connection, since a pooler would lose them.
+func pipeline(ctx context.Context, conn *pgx.Conn, statements []statement, direct bool) error {
 	binary := []int16{pgtype.BinaryFormatCode}
 	var batch pgconn.Batch
 	batch.ExecParams("BEGIN ISOLATION LEVEL READ COMMITTED", nil, nil, nil, nil)
@@ -90,7 +92,15 @@ func pipeline(ctx context.Context, conn *pgx.Conn, statements []statement) error
 		if err != nil {
 			return err
 		}
-		batch.ExecParams(st.sql, values, oids, binary, binary)
+		if !direct || st.replan {
+			batch.ExecParams(st.sql, values, oids, binary, binary)
+			continue
+		}
+		prepared, err := conn.Prepare(ctx, st.sql, st.sql) // which the connection remembers
+		if err != nil {
+			return err
+		}
+		batch.ExecPrepared(prepared.Name, values, binary, binary)
 	}
 	batch.ExecParams("COMMIT", nil, nil, nil, nil)
 

@@ -26,12 +26,12 @@ type joinedTx struct{ run runner }
 
 func (s *Store) join(run runner) joinedTx {
 	return joinedTx{run: func(ctx context.Context, st statement) error {
-		schema, err := s.ready(ctx)
+		db, err := s.ready(ctx)
 		if err != nil {
 			return explain(err)
 		}
 		// The statement calls one of the store's functions, which the program's search path may lack.
-		st.sql = strings.Replace(st.sql, "subscriber_", schema+".subscriber_", 1)
+		st.sql = strings.Replace(st.sql, "subscriber_", db.schema+".subscriber_", 1)
 		return explain(run(ctx, st))
 	}}
 }

@@ -6,8 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/subscriber/subscriber/internal/wake"
 )
 
@@ -76,6 +74,17 @@ func (s *Store) notice(notices ...string) {
 }
 
 func (s *Store) listen(ctx context.Context) error {
+	db, err := s.ready(ctx)
+	if err != nil {
+		return err
+	}
+	if !db.direct {
+		for wake.Sleep(ctx, poolerPoll) {
+			s.watchers.Wake()
+		}
+		return nil
+	}
+
 	pools, err := s.connections()
 	if err != nil {
 		return err
@@ -86,20 +95,6 @@ func (s *Store) listen(ctx context.Context) error {
 	}
 	conn := pooled.Hijack()
 	defer conn.Close(ctx)
-
-	// A pooler makes up the process ID that it gives its clients.
-	var pid int64
-	if err := conn.QueryRow(ctx, "SELECT pg_backend_pid()", pgx.QueryExecModeExec).Scan(&pid); err != nil {
-		return err
-	}
-	if pid != int64(conn.PgConn().PID()) {
-		_ = conn.Close(ctx) // it is not needed, however it ends
-		for wake.Sleep(ctx, poolerPoll) {
-			s.watchers.Wake()
-		}
-		return nil
-	}
-
 	if err := run(ctx, conn, "LISTEN "+channel); err != nil {
 		return err
 	}
