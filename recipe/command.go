@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/subscriber/subscriber/internal/flow"
-	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/store"
 )
 
@@ -44,7 +43,7 @@ func (e *Engine) commandWith(ctx context.Context, records store.Records, id stri
 			e.commanded(ctx, &before, &after)
 		case errors.Is(err, store.ErrConflict):
 			continue
-		case errors.Is(err, store.ErrBusy) && wake.Sleep(ctx, storeRetry.Delay(try)):
+		case waitIfBusy(ctx, err, try):
 			continue
 		}
 		return change{before, after}, err

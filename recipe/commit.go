@@ -11,7 +11,7 @@ import (
 	"github.com/subscriber/subscriber/internal/flow"
 	"github.com/subscriber/subscriber/internal/health"
 	"github.com/subscriber/subscriber/internal/outcome"
-	"github.com/subscriber/subscriber/internal/wake"
+	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/queue"
 	"github.com/subscriber/subscriber/store"
 )
@@ -123,12 +123,7 @@ func (w *worker) write(ctx context.Context, write store.Write, tx store.OwnedTx)
 	if tx != nil {
 		return w.writeIn(ctx, tx, write)
 	}
-	for try := 1; ; try++ {
-		err := w.engine.storage.Write(ctx, write)[0]
-		if health.Answered(err) || !wake.Sleep(ctx, storeRetry.Delay(try)) {
-			return err
-		}
-	}
+	return health.Outlast(ctx, func() error { return w.engine.storage.Write(ctx, write)[0] })
 }
 
 func (w *worker) writeIn(ctx context.Context, tx store.OwnedTx, write store.Write) error {
@@ -159,15 +154,15 @@ func (w *worker) checkpointFailed(ctx context.Context, success flow.Returned, tx
 
 // reload reads the run, and waits out an outage of the store.
 func (w *worker) reload(ctx context.Context) (flow.Run, error) {
-	for try := 1; ; try++ {
-		records, err := w.engine.storage.Get(ctx, flow.IDPrefix+w.run.ID)
-		if err == nil {
-			return flow.Decode(records[0])
-		}
-		if !wake.Sleep(ctx, storeRetry.Delay(try)) {
-			return flow.Run{}, err
-		}
+	var record store.Record
+	err := health.Outlast(ctx, func() (err error) {
+		record, err = storeio.Lookup(ctx, w.engine.storage, flow.IDPrefix+w.run.ID)
+		return err
+	})
+	if err != nil {
+		return flow.Run{}, err
 	}
+	return flow.Decode(record)
 }
 
 // adopt goes on from a proposal that the store has taken, and may since have added to.

@@ -52,39 +52,50 @@ func parseTicks(line, zoneName string) (ticks, error) {
 	if err != nil || !ok {
 		return nil, fmt.Errorf(`%.80q is not five fields such as "0 3 * * *", "@daily" or "@every 90s": %w`, line, err)
 	}
-	own := *spec // the parser may keep what it returns
-	own.Location = zone
+	own := *spec            // the parser may keep what it returns
 	own.DowOrDom = true     // as in cron, a day of the month and a day of the week each match by themselves
 	own.MaxSearchYears = 10 // 29 February can be eight years away
-	next := func(after time.Time) time.Time { return own.Next(after.In(zone)).UTC() }
-	if next(time.Now()).IsZero() {
+	own.Location = time.UTC
+	if own.Next(time.Now()).IsZero() {
 		return nil, fmt.Errorf("%.80q never comes", line)
 	}
-	return skippingRepeats(next, zone, own.Hour), nil
-}
-
-// skippingRepeats drops the second of two ticks at one time of day, when the clocks go
-// back. A line for every hour keeps both, or it would fall silent for an hour.
-func skippingRepeats(next ticks, zone *time.Location, hours uint64) ticks {
+	// A line for every hour follows the real hours, or it would fall silent for one when the clocks go back.
 	const everyHour = 1<<24 - 1
-	if hours&everyHour == everyHour {
-		return next
+	if own.Hour&everyHour == everyHour {
+		own.Location = zone
+		return func(after time.Time) time.Time { return own.Next(after.In(zone)).UTC() }, nil
 	}
+	return byTheClock(own.Next, zone), nil
+}
+
+// byTheClock makes ticks of the times that a zone's clocks show, which next takes and gives as if they were UTC.
+func byTheClock(next ticks, zone *time.Location) ticks {
 	return func(after time.Time) time.Time {
-		tick := next(after)
-		for !tick.IsZero() && isRepeated(tick.In(zone)) {
-			tick = next(tick)
+		for shown := next(after.UTC().Add(offsetAt(after, zone))); !shown.IsZero(); shown = next(shown) {
+			if tick := whenShown(shown, zone); tick.After(after) {
+				return tick
+			}
 		}
-		return tick
+		return time.Time{}
 	}
 }
 
-// isRepeated reports whether the clocks have shown this time before.
-func isRepeated(t time.Time) bool {
-	change, _ := t.ZoneBounds()
-	_, offset := t.Zone()
-	_, offsetBefore := change.Add(-time.Second).Zone()
-	return !change.IsZero() && t.Sub(change) < time.Duration(offsetBefore-offset)*time.Second
+// whenShown returns when the clocks first show a time, or the end of the gap if they skip it.
+func whenShown(shown time.Time, zone *time.Location) time.Time {
+	const day = 24 * time.Hour
+	before, after := offsetAt(shown.Add(-day), zone), offsetAt(shown.Add(day), zone)
+	for _, offset := range [...]time.Duration{before, after} {
+		if t := shown.Add(-offset); offsetAt(t, zone) == offset {
+			return t
+		}
+	}
+	change, _ := shown.Add(-before).In(zone).ZoneBounds()
+	return change.UTC()
+}
+
+func offsetAt(t time.Time, zone *time.Location) time.Duration {
+	_, seconds := t.In(zone).Zone()
+	return time.Duration(seconds) * time.Second
 }
 
 func parseEvery(interval string) (ticks, error) {

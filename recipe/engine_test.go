@@ -61,7 +61,7 @@ func TestBadOutputMakesTheRunDeadWithItsLastGoodState(t *testing.T) {
 		"done!": `not JSON`, "{} {}": "not JSON",
 		trigger(`"key": "sequence.nope", "messages": []`):                                                 `unknown trigger key "sequence.nope"`,
 		trigger(`"key": "r", "messages": []`):                                                             `unknown trigger key "r"`,
-		trigger(`"key": "sequence.r"`):                                                                    `"messages" must be a list`,
+		trigger(`"key": "sequence.r", "messages": 1`):                                                     `"messages" must be a list`,
 		trigger(`"key": 1`):                                                                               "malformed",
 		trigger(`"key": "sequence.r", "messages": [{}, "x"]`):                                             "messages[1]: it is not a JSON object",
 		"[" + trigger(`"messages": []`) + "," + trigger(`"messages": []`) + "]":                           "more than one",
@@ -136,18 +136,23 @@ func TestDelaysHoldNoWorker(t *testing.T) {
 }
 
 func TestDeploysWithARunInFlight(t *testing.T) {
-	for deployed, want := range map[string]string{"a b new c": "a b new c", "new a b c": "a b c", "b a c": "a b c", "a c b": "a b c", "a b": "a b", "c b new": "a b c new"} {
+	for deployed, want := range map[string]string{"a b new c": "a b new c", "new a b c": "a b c", "b a c": "a b c", "a c b": "a b c", "a b !c": "a b", "!b a new c": "a new c", "c b new": "a b c new"} {
 		bubble(t, func(r *rig) {
 			stop := r.work(recipe.New("r", r.step("a", sleeping(time.Second)), r.step("b", nil), r.step("c", nil)))
 			id := r.start("r", "")
 			time.Sleep(time.Millisecond)
 			stop()
 			var steps []*recipe.StepSpec
+			var removed []string
 			for name := range strings.FieldsSeq(deployed) {
-				steps = append(steps, r.step(name, nil))
+				if gone, ok := strings.CutPrefix(name, "!"); ok {
+					removed = append(removed, gone)
+				} else {
+					steps = append(steps, r.step(name, nil))
+				}
 			}
 			r.Engine = r.newEngine()
-			r.work(recipe.New("r", steps...))
+			r.work(recipe.New("r", steps...).Removed(removed...))
 			_, err := r.wait(id)
 			expect.NoError(r.T, err)
 			expect.Equal(r.T, deployed, strings.Join(r.called(), " "), want)
@@ -157,12 +162,13 @@ func TestDeploysWithARunInFlight(t *testing.T) {
 
 func TestAnOlderWorkerSkipsNoNewStep(t *testing.T) {
 	bubble(t, func(r *rig) {
-		r.work(recipe.New("r", r.step("get", nil), r.step("charge", nil)))
-		time.Sleep(time.Minute)
-		r.Engine = r.newEngine()
 		r.Add(recipe.New("r", r.step("get", nil), r.step("fraud", nil), r.step("charge", nil)))
 		id := r.start("r", "")
 		time.Sleep(time.Minute)
+		older := r.newEngine() // it starts last, as when a machine restarts during a deploy
+		older.Add(recipe.New("r", r.step("get", nil), r.step("charge", nil)))
+		launch(r.T, older.Run)
+		r.waiting(id, "worker")
 		r.work()
 		time.Sleep(2 * time.Hour) // which engine gets a claim is chance, and there may be only one a minute
 		r.done(id, `{"data":["get","fraud","charge"]}`)
@@ -192,7 +198,9 @@ func TestAPurgedIDDoesNotAdoptItsOldTriggeredRuns(t *testing.T) {
 		r.done(r.start("r", "", recipe.WithID("x")), `{"data":[]}`)
 		expect.NoError(r.T, r.Purge(r.Context(), "x"))
 		time.Sleep(time.Second)
-		r.died(r.start("r", "", recipe.WithID("x")), `taken the child's ID "x/a/0"`)
+		r.done(r.start("r", "", recipe.WithID("x")), `{"data":[]}`)
+		time.Sleep(time.Second)
+		r.wantCalls("c c")
 	})
 }
 
@@ -260,7 +268,7 @@ func TestCancelFromAnotherProcessStopsTheStepAndFreesItsQueue(t *testing.T) {
 		first, second := r.start("r", ""), r.start("r", "")
 		time.Sleep(time.Second)
 		expect.NoError(r.T, r.newEngine().Cancel(r.Context(), first))
-		time.Sleep(time.Second)
+		time.Sleep(time.Second / 2)
 		expect.Equal(r.T, "calls while the cancelled step still runs", len(r.called()), 1)
 		time.Sleep(time.Second)
 		expect.Equal(r.T, "calls after it has stopped", len(r.called()), 2)

@@ -65,8 +65,8 @@ func ExampleRecipe_OnUnrecoverable() {
 		return nil
 	})))
 	status, err := engine.Try(context.Background(), "pay", nil)
-	fmt.Println(status.State, err)
+	fmt.Println(status.State, errors.Is(err, recipe.ErrFailed))
 	// Output:
 	// cancelling, because the card has expired
-	// done <nil>
+	// failed true
 }

@@ -9,9 +9,9 @@ import (
 	"strconv"
 
 	"github.com/subscriber/subscriber/internal/flow"
+	"github.com/subscriber/subscriber/internal/health"
 	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/internal/text"
-	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/store"
 )
 
@@ -35,12 +35,7 @@ func (w *worker) storePages(run *flow.Run, f *flow.Fanout, pages [][]byte) error
 		writes[i].Record = store.Record{ID: pageID(run.ID, f, i), Kind: kindPage, State: stateFrozen, Parent: flow.IDPrefix + run.ID}
 		writes[i].Append = page
 	}
-	for try := 1; ; try++ {
-		err := firstFailure(w.engine.storage.Write(ctx, writes...))
-		if err == nil || !wake.Sleep(ctx, storeRetry.Delay(try)) {
-			return err
-		}
-	}
+	return health.Outlast(ctx, func() error { return firstFailure(w.engine.storage.Write(ctx, writes...)) })
 }
 
 func (e *Engine) dropPages(ctx context.Context, runID string) error {

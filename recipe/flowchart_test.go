@@ -62,11 +62,11 @@ var flowchart = map[string]func(*rig){
 		subscribertest.Eventually(r.T, "it can be purged", func() bool { return r.Purge(r.Context(), id) == nil })
 		expect.Equal(r.T, "runs", len(r.list(recipe.Filter{})), 0)
 	},
-	"an unrecoverable step leads to the handler, and then to done": func(r *rig) {
+	"an unrecoverable step leads to the handler, and then to failed": func(r *rig) {
 		r.work(recipe.New("r", r.step("a", nil), r.step("b", failing(subscriber.Unrecoverable(errors.New("declined")))), r.step("c", nil)).
 			OnUnrecoverable(r.step("undo", func(_ context.Context, run *run) error { run.Append(run.Failure); return nil })))
 		id := r.start("r", `{"error": "older"}`)
-		r.done(id, `{"data":["a","undo","declined"],"error":{"message":"declined"}}`)
+		r.failed(id, `{"data":["a","undo","declined"],"error":{"message":"declined"}}`)
 		var states []string
 		for _, s := range r.inspect(id).Steps {
 			states = append(states, s.State)
@@ -111,7 +111,7 @@ var flowchart = map[string]func(*rig){
 	"a sub-sequence that its unrecoverable handler ends counts as processed": func(r *rig) {
 		child := recipe.New("child", r.step("c", failing(subscriber.Unrecoverable(nil)))).OnUnrecoverable(r.step("undo", nil))
 		r.work(recipe.New("r", each("items", child, 2)))
-		r.done(r.start("r", ""), `{"data":[{"type":"sub-sequence.child.processed","id":2}]}`)
+		r.done(r.start("r", ""), `{"data":[{"type":"sub-sequence.child.processed","id":2,"failed":[0,1]}]}`)
 	},
 	"a named trigger starts sequences": func(r *rig) {
 		r.work(recipe.New("r", r.step("a", nil)), recipe.Trigger(recipe.Step("nightly", func(_ context.Context, run *run) error {
@@ -136,8 +136,9 @@ var flowchart = map[string]func(*rig){
 		expect.NoError(r.T, r.Resend(r.Context(), "p/items/2"))
 		r.done("p/items/2", `{"N":2,"data":["c"]}`)
 		expect.Equal(r.T, "parent", r.inspect("p").State, recipe.Waiting)
+		expect.Fails(r.T, r.Purge(r.Context(), "p/items/1"), "runs cancel")
 		expect.NoError(r.T, r.Cancel(r.Context(), "p/items/1"))
-		r.done("p", `{"data":[{"type":"sub-sequence.child.processed","id":2,"results":[["c"],null,["c"]]}]}`)
+		r.done("p", `{"data":[{"type":"sub-sequence.child.processed","id":2,"failed":[1],"results":[["c"],null,["c"]]}]}`)
 	},
 	"cancelling reaches the grandchildren's running steps": func(r *rig) {
 		causes := make(chan error, 4)
@@ -173,8 +174,10 @@ func TestFlowchart(t *testing.T) {
 	for kind, start := range stores {
 		t.Run(kind, func(t *testing.T) {
 			create := start(t)
-			for arrow, test := range flowchart {
-				t.Run(arrow, func(t *testing.T) { test(newRig(t, create(t))) })
+			for _, tests := range []map[string]func(*rig){flowchart, flows} {
+				for name, test := range tests {
+					t.Run(name, func(t *testing.T) { test(newRig(t, create(t))) })
+				}
 			}
 		})
 	}

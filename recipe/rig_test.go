@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -112,10 +113,9 @@ func (r *rig) work(recipes ...*recipe.Recipe) (stop func()) {
 // step returns a step that notes its call, does what f does if that is not nil, and appends its name.
 func (r *rig) step(name string, f func(context.Context, *run) error) *recipe.StepSpec {
 	return recipe.Step(name, func(ctx context.Context, run *run) error {
-		r.mu.Lock()
-		r.calls = append(r.calls, run.Step)
-		r.mu.Unlock()
-		if run.Append(run.Step); f != nil {
+		r.note(run.Step)
+		run.Append(run.Step)
+		if f != nil {
 			return f(ctx, run)
 		}
 		return nil
@@ -170,6 +170,56 @@ func (r *rig) done(id, message string) {
 	expect.NoError(r.T, err)
 	expect.Equal(r.T, "message", string(status.Message), message)
 	expect.Equal(r.T, "valid", json.Valid(status.Message), true)
+}
+
+// failed wants the run to have failed with this message.
+func (r *rig) failed(id, message string) {
+	r.Helper()
+	status, err := r.wait(id)
+	expect.Is(r.T, err, recipe.ErrFailed)
+	expect.Equal(r.T, "message", string(status.Message), message)
+}
+
+// waiting waits until the run waits for something.
+func (r *rig) waiting(id, what string) recipe.Status {
+	r.Helper()
+	var status recipe.Status
+	subscribertest.Eventually(r.T, id+" waits for its "+what, func() bool {
+		status = r.inspect(id)
+		return status.Wait != nil && status.Wait.For == what
+	})
+	return status
+}
+
+func (r *rig) signal(id, name, value string) error {
+	_, err := r.Signal(r.Context(), id, name, []byte(value))
+	return err
+}
+
+// undoable is a step with an undo, which notes its call as "-NAME".
+func (r *rig) undoable(name string, f func(context.Context, *run) error) *recipe.StepSpec {
+	return r.step(name, f).Undo(r.undo(nil))
+}
+
+func (r *rig) undo(f func(context.Context, *run) error) *recipe.StepSpec {
+	return recipe.Step("", func(ctx context.Context, run *run) error {
+		r.note("-" + run.Step)
+		if f != nil {
+			return f(ctx, run)
+		}
+		return nil
+	}).Retry(subscriber.Retry{MaxAttempts: 2, Backoff: 20 * time.Millisecond})
+}
+
+func (r *rig) note(call string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.calls = append(r.calls, call)
+}
+
+func (r *rig) wantCalls(want string) {
+	r.Helper()
+	expect.Equal(r.T, "calls", strings.Join(r.called(), " "), want)
 }
 
 // died wants the run to be dead with this cause, and published as a dead letter.

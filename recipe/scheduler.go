@@ -13,6 +13,7 @@ import (
 
 	"github.com/subscriber/subscriber/internal/drain"
 	"github.com/subscriber/subscriber/internal/flow"
+	"github.com/subscriber/subscriber/internal/health"
 	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/store"
 )
@@ -70,7 +71,7 @@ func (s *scheduler) runUntilStopped() error {
 		if err != nil {
 			failures++
 			s.engine.runner.Log.Warn("the store failed; runs wait", "error", err)
-			wake.Sleep(s.stages.Taking, storeRetry.Delay(failures))
+			wake.Sleep(s.stages.Taking, health.StoreBackoff.Delay(failures))
 			continue
 		}
 		failures, reached = 0, true

@@ -110,6 +110,9 @@ func (e *Engine) start(ctx context.Context, name string, message []byte, s start
 		return Started{}, err
 	}
 	existing, err := loadFrom(ctx, records, run.ID)
+	if errors.Is(err, subscriber.ErrNotFound) { // a transaction's snapshot may be older than the run
+		existing, err = e.storage.load(ctx, run.ID)
+	}
 	if err != nil {
 		return Started{}, fmt.Errorf("read the run that has this ID: %s", err.Error()) // not ErrNotFound, which means the recipe
 	}
@@ -214,7 +217,7 @@ func (e *Engine) createUnheld(ctx context.Context, records store.Records, write 
 		if s := e.main.Load(); s != nil && err == nil && write.After > 0 && write.After < pollEvery {
 			s.written.Ring() // it may be sleeping for longer than that
 		}
-		if !errors.Is(err, store.ErrBusy) || !wake.Sleep(ctx, storeRetry.Delay(try)) {
+		if !waitIfBusy(ctx, err, try) {
 			return err
 		}
 	}
@@ -230,7 +233,7 @@ func (s *scheduler) wasCreated(id, holder string) bool {
 		if err == nil && records[0].Version > 0 {
 			return records[0].Holder == holder
 		}
-		pause := storeRetry.Delay(try)
+		pause := health.StoreBackoff.Delay(try)
 		if err == nil {
 			answeredFor += pause
 		}

@@ -12,8 +12,8 @@ import (
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/flow"
 	"github.com/subscriber/subscriber/internal/health"
-	"github.com/subscriber/subscriber/internal/retry"
 	"github.com/subscriber/subscriber/internal/storeio"
+	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/store"
 )
 
@@ -23,7 +23,12 @@ const (
 	listPage = 100
 )
 
-var storeRetry = retry.Policy{Backoff: 50 * time.Millisecond, MaxBackoff: 2 * time.Second}
+// waitIfBusy pauses before another try at a record that an open transaction has.
+// It gives up after about 5 s, since two transactions may be waiting for each other.
+func waitIfBusy(ctx context.Context, err error, try int) bool {
+	const tries = 7
+	return errors.Is(err, store.ErrBusy) && try <= tries && wake.Sleep(ctx, health.StoreBackoff.Delay(try))
+}
 
 // storage makes an engine's calls to its store, with a timeout, and follows the store's health and clock.
 type storage struct {

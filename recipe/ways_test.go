@@ -144,7 +144,7 @@ func TestMemoryStoreIsRefusedBesideADurableQueue(t *testing.T) {
 
 func TestHTTP(t *testing.T) {
 	r := newRig(t, new(store.Memory))
-	r.Add(recipe.New("order", r.step("a", nil)), recipe.New("other", r.step("a", nil)), recipe.Trigger(r.step("nightly", nil)))
+	r.Add(recipe.New("order", r.step("a", nil), await("paid", 0)), recipe.New("other", r.step("a", nil)), recipe.Trigger(r.step("nightly", nil)))
 	for _, test := range []struct {
 		request, body, headers string
 		status                 int
@@ -157,6 +157,14 @@ func TestHTTP(t *testing.T) {
 		{"POST /v2/sequence/order", "", "Idempotency-Key:k|Correlation-Id:d", 201, `{"correlationId":"c","runId":"k"}`},
 		{"POST /v2/sequence/other", "", "Idempotency-Key:k", 409, "exists"},
 		{"POST /v2/trigger/nightly", "", "Authorization:Basic dXNlcjp0b2tlbg==", 201, "runId"},
+		{"POST /shop/v2/action/order", `{"meta":{"correlationId":"m"}}`, "Idempotency-Key:a", 201, `{"correlationId":"m","runId":"a"}`},
+		{"POST /v2/sub-sequence/order", `{"correlationId":"b"}`, "Idempotency-Key:s", 201, `{"correlationId":"b","runId":"s"}`},
+		{"POST /v2/signal/paid?run=k", `{"amount": 3}`, "", 202, `{"runId":"k"}`},
+		{"POST /v2/signal/paid?run=k", "", "Authorization:", 401, "token"},
+		{"POST /v2/signal/other?run=k", "", "", 409, "no step that awaits"},
+		{"POST /v2/signal/paid?run=nope", "", "", 404, "not found"},
+		{"POST /v2/signal/paid", "", "", 400, "?run=ID"},
+		{"POST /v2/resend", `{"headers":{"run-id":"k"}}`, "", 409, "not dead"},
 		{"POST /v2/trigger/order", "", "", 404, "not found"},
 		{"POST /v2/sequence/trigger.nightly", "", "", 404, "not found"},
 		{"POST /v2/sequence/order", "[]", "", 400, "not a JSON object"},
@@ -174,5 +182,5 @@ func TestHTTP(t *testing.T) {
 		expect.Equal(t, test.request, w.Code, test.status)
 		expect.Contains(t, w.Body.String(), test.answer)
 	}
-	expect.Equal(t, "runs", len(r.list(recipe.Filter{})), 2)
+	expect.Equal(t, "runs", len(r.list(recipe.Filter{})), 4)
 }

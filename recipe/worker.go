@@ -9,6 +9,7 @@ import (
 
 	"github.com/subscriber/subscriber/internal/deadletter"
 	"github.com/subscriber/subscriber/internal/flow"
+	"github.com/subscriber/subscriber/internal/health"
 	"github.com/subscriber/subscriber/internal/lease"
 	"github.com/subscriber/subscriber/internal/runner"
 	"github.com/subscriber/subscriber/internal/telemetry"
@@ -107,7 +108,7 @@ func (w *worker) perform(ctx context.Context, task flow.Task, run *flow.Run) (fl
 // postpone is for failures that are not the run's own, which never make it dead.
 func (w *worker) postpone(run *flow.Run, err error) (flow.Run, flow.Task) {
 	w.logger(run).Warn("the run will be taken up again", "error", w.engine.runner.Cause(err))
-	return w.commit(flow.Postponed{After: storeRetry.MaxBackoff}, nil)
+	return w.commit(flow.Postponed{After: health.StoreBackoff.MaxBackoff}, nil)
 }
 
 func (w *worker) logger(run *flow.Run) *slog.Logger {
