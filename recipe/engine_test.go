@@ -239,7 +239,7 @@ func TestRunsThatAWorkerDoesNotKnow(t *testing.T) {
 		r.done(later, `{"data":["a"]}`)
 
 		r.store.(*store.Memory).Advance(24 * time.Hour)
-		r.died(renamed, `no worker has known step "old"`)
+		r.died(renamed, "no worker has known") // the step or the recipe, as chance picks the engine
 	})
 }
 
