@@ -1,13 +1,16 @@
 package cloudtasks
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"net/http"
 	"sync/atomic"
 	"time"
 
+	"github.com/subscriber/subscriber/gcp/internal/push"
 	"github.com/subscriber/subscriber/gcp/internal/rpc"
 )
 
@@ -51,28 +54,27 @@ func (a *Alarm) Schedule(ctx context.Context, after time.Duration) error {
 }
 
 // Handler returns the handler for Config.URL. Each authentic push calls work,
-// perhaps several at once, with a context that ends after 25 minutes or with
-// the request. Unless work returns nil, the push comes again.
+// perhaps several at once, unless it repeats one whose work is under way. The
+// context ends after 25 minutes, or when the push and its repeats have all ended.
+// Unless work returns nil, the push comes again.
 func (a *Alarm) Handler(work func(context.Context) error) http.Handler {
-	gate := a.client.gate
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !gate.Admit(w, r) {
-			return
-		}
-		if _, ok := gate.Read(w, r); !ok {
-			return
-		}
-		ctx, cancel := context.WithTimeout(r.Context(), workTime)
+	merger := push.NewMerger(a.client.gate)
+	run := func(job *push.Job) push.Answer {
+		ctx, cancel := context.WithTimeout(job.Context, workTime)
 		defer cancel()
 		err := rpc.ErrClosed
 		if !a.closed.Load() {
 			err = work(ctx)
 		}
 		if err != nil {
-			gate.Refuse(w, r, http.StatusInternalServerError, err)
-			return
+			return push.Answer{Status: http.StatusInternalServerError, Cause: err}
 		}
-		w.WriteHeader(http.StatusNoContent)
+		return push.Done
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		a.client.gate.Serve(w, r, func(w http.ResponseWriter, r *http.Request, _ []byte) {
+			merger.Serve(w, r, cmp.Or(taskKey(r), rand.Text()), run)
+		})
 	})
 }
 

@@ -8,11 +8,13 @@ import (
 	"net/http/httptest"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/gcp"
 	"github.com/subscriber/subscriber/gcp/cloudtasks"
+	"github.com/subscriber/subscriber/gcp/internal/pushtest"
 	"github.com/subscriber/subscriber/internal/expect"
 )
 
@@ -94,4 +96,22 @@ func TestAlarmRefusals(t *testing.T) {
 	refused("/?token=wrong", http.StatusUnauthorized)
 	expect.NoError(t, a.Close())
 	refused("/?token="+token.Token, http.StatusInternalServerError)
+}
+
+func TestAlarmRedeliveryJoinsItsPush(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var calls atomic.Int32
+		handler := cloudtasks.NewAlarm(cloudtasks.Config{Auth: token, Logger: pushtest.Quiet}).Handler(func(ctx context.Context) error {
+			calls.Add(1)
+			time.Sleep(6 * time.Minute)
+			return ctx.Err()
+		})
+		ctx, hangUp := context.WithCancel(t.Context())
+		pushtest.Serve(handler, taskPush(ctx, "a"))
+		time.Sleep(5 * time.Minute)
+		redelivery, other := pushtest.Serve(handler, taskPush(t.Context(), "a")), pushtest.Serve(handler, taskPush(t.Context(), "b"))
+		hangUp()
+		expect.Equal(t, "answers", []int{<-redelivery, <-other}, []int{http.StatusNoContent, http.StatusNoContent})
+		expect.Equal(t, "calls", calls.Load(), 2)
+	})
 }

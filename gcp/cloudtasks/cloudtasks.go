@@ -22,13 +22,13 @@ type Queue struct {
 // New returns a queue. It makes no connection and looks for no credentials.
 func New(c Config) *Queue {
 	q := &Queue{client: newClient(c)}
-	q.bridge = push.NewBridge(q.client.gate, q.decode)
+	q.bridge = push.NewBridge(q.client.gate, dispatchDeadline, q.decode)
 	return q
 }
 
 // Info describes the queue.
 func (q *Queue) Info() subscriber.QueueInfo {
-	return subscriber.QueueInfo{System: "gcp_cloud_tasks", Name: q.client.config.Queue, MaxSize: maxTask, Delays: true}
+	return subscriber.QueueInfo{System: "gcp_cloud_tasks", Name: q.client.config.Queue, MaxSize: maxTask, Delays: true, CountsReturns: true}
 }
 
 // Check asks Cloud Tasks whether the queue exists.

@@ -1,10 +1,13 @@
 package cloudtasks_test
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/cloudtasks/apiv2/cloudtaskspb"
@@ -158,10 +161,45 @@ func TestErrors(t *testing.T) {
 
 	f.fake.Fail(codes.OK)
 	short, relative := f, f
-	short.config.Queue, relative.config.URL = "q", "/tasks"
+	short.config.Queue = "q"
+	relative.config.URL = "/tasks"
 	for _, f := range []fixture{short, relative} {
 		if err := f.open().Send(t.Context(), subscriber.Message{}); !errors.Is(err, subscriber.ErrRefused) {
 			t.Errorf("%s to %s: %v", f.config.Queue, f.config.URL, err)
 		}
 	}
+}
+
+func taskPush(ctx context.Context, name string) *http.Request {
+	r := httptest.NewRequestWithContext(ctx, http.MethodPost, "/?token="+token.Token, nil)
+	r.Header.Set("X-CloudTasks-TaskName", name)
+	return r
+}
+
+// Cloud Run gives up after 5 minutes and leaves the request open, while the handler takes 12.
+func TestRedeliveriesUseNoAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := cloudtasks.New(cloudtasks.Config{Auth: token, Logger: pushtest.Quiet})
+		defer q.Close()
+		var calls atomic.Int32
+		s := subscriber.New(q, subscriber.WithDiscard(), subscriber.WithLogger(pushtest.Quiet))
+		s.HandleFunc("slow", nil, func(ctx context.Context, _ *subscriber.Request) (subscriber.Message, error) {
+			calls.Add(1)
+			time.Sleep(12 * time.Minute)
+			return subscriber.Message{}, ctx.Err()
+		}, subscriber.MaxConcurrency(4), subscriber.Timeout(time.Hour))
+		ctx, stop := context.WithCancel(t.Context())
+		stopped := make(chan error)
+		go func() { stopped <- s.Run(ctx) }()
+
+		var newest <-chan int
+		for range 3 {
+			newest = pushtest.Serve(q, taskPush(t.Context(), "a"))
+			time.Sleep(5 * time.Minute)
+		}
+		expect.Equal(t, "answer to the newest push", <-newest, http.StatusNoContent)
+		expect.Equal(t, "calls", calls.Load(), 1)
+		stop()
+		expect.NoError(t, <-stopped)
+	})
 }

@@ -4,7 +4,9 @@ import "time"
 
 // Hurry shortens the waits that tests sit through.
 func (q *Queue) Hurry(lease, pushWait time.Duration) *Queue {
-	q.puller.lease, q.puller.renewal = lease, lease
+	q.puller.lease = lease
+	q.puller.renewal = lease
+	q.puller.longestDeadline = lease
 	if q.bridge != nil {
 		q.bridge.Wait = pushWait
 	}

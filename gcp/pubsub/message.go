@@ -55,7 +55,8 @@ func decode(received *pubsubpb.ReceivedMessage, receipt subscriber.Receipt) *sub
 	}
 	d.Body = m.GetData()
 	if length, framed := m.GetAttributes()[frame.Key]; framed {
-		if d.Message, d.Err = frame.Unpack(m.GetData(), length); d.Err != nil {
+		d.Message, d.Err = frame.Unpack(m.GetData(), length)
+		if d.Err != nil {
 			d.Raw = m.GetData()
 		}
 	}

@@ -11,16 +11,17 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
+	"time"
 
 	api "cloud.google.com/go/pubsub/v2/apiv1"
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/api/option"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/gcp"
 	"github.com/subscriber/subscriber/gcp/internal/push"
 	"github.com/subscriber/subscriber/gcp/internal/rpc"
+	"github.com/subscriber/subscriber/queue"
 )
 
 const (
@@ -54,6 +55,11 @@ type Queue struct {
 	bridge    *push.Bridge // nil without Config.Push
 }
 
+var (
+	_ queue.BatchSender = (*Queue)(nil)
+	_ queue.Prefetcher  = (*Queue)(nil)
+)
+
 // New returns a queue. It makes no connection and looks for no credentials.
 func New(c Config) *Queue {
 	subscription := resolve(c.Project, "subscription", c.Subscription)
@@ -65,7 +71,7 @@ func New(c Config) *Queue {
 	// Message IDs are unique within a topic only, so the name says the project too.
 	q.name = cmp.Or(subscription.name, q.topic.name, "push")
 	if c.Push != nil {
-		q.bridge = push.NewBridge(push.NewGate(q.name, *c.Push, maxPush, c.Logger), decodePush)
+		q.bridge = push.NewBridge(push.NewGate(q.name, *c.Push, maxPush, c.Logger), maxAckDeadline, decodePush)
 	}
 	return q
 }
@@ -94,10 +100,10 @@ func resolve(project, kind, name string) resource {
 	return resource{name: name}
 }
 
-// Info describes the queue. It does not claim Delays, since Pub/Sub keeps a
-// released message back for ten minutes at most.
+// Info describes the queue. It does not claim Delays, since Pub/Sub counts each
+// release as a delivery, and a subscriber can hold the message itself.
 func (q *Queue) Info() subscriber.QueueInfo {
-	return subscriber.QueueInfo{System: "gcp_pubsub", Name: q.name, MaxSize: maxPublish}
+	return subscriber.QueueInfo{System: "gcp_pubsub", Name: q.name, MaxSize: maxPublish, CountsReturns: true}
 }
 
 func (q *Queue) client() (*api.TopicAdminClient, error) {
@@ -117,24 +123,6 @@ func (q *Queue) Check(ctx context.Context) error {
 	return rpc.Exists(q.topic.name, err)
 }
 
-// Send publishes a message to the topic.
-func (q *Queue) Send(ctx context.Context, m subscriber.Message) error {
-	message, err := encode(m)
-	if err != nil {
-		return err
-	}
-	request := &pubsubpb.PublishRequest{Topic: q.topic.name, Messages: []*pubsubpb.PubsubMessage{message}}
-	if size := proto.Size(request); size > maxPublish {
-		return fmt.Errorf("%w: %d bytes, over Pub/Sub's limit of %d", subscriber.ErrTooLarge, size, maxPublish)
-	}
-	client, err := q.client()
-	if err != nil {
-		return err
-	}
-	_, err = client.Publish(ctx, request, rpc.Once)
-	return rpc.Error(q.topic.name, err, subscriber.ErrUndeliverable)
-}
-
 // Receive waits for messages from the subscription.
 func (q *Queue) Receive(ctx context.Context, limit int) ([]*subscriber.Delivery, error) {
 	if q.bridge != nil {
@@ -142,6 +130,13 @@ func (q *Queue) Receive(ctx context.Context, limit int) ([]*subscriber.Delivery,
 	}
 	return q.puller.receive(ctx, limit)
 }
+
+// Prefetch does nothing, since a pull asks for no more than Receive does.
+func (q *Queue) Prefetch(int, time.Duration) {}
+
+// StopPrefetch gives back the messages that were pulled and not received.
+// A Subscriber calls it at the end of a shutdown.
+func (q *Queue) StopPrefetch() { q.puller.stopPulling() }
 
 // ServeHTTP takes a push, and answers when its message is settled. Close the
 // queue before shutting the server down, which waits for open pushes.

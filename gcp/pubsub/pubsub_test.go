@@ -48,7 +48,12 @@ func TestEmulator(t *testing.T) {
 	t.Run("PullAnyMessage", func(t *testing.T) { anyMessage(t, e.pulled(t)()) })
 	t.Run("PushAnyMessage", func(t *testing.T) { anyMessage(t, e.pushed(t)()) })
 	t.Run("OtherPrograms", e.otherPrograms)
-	t.Run("UnclaimedPull", e.unclaimedPull)
+	t.Run("SendAll", e.sendAll)
+	t.Run("Counts", func(t *testing.T) {
+		t.Run("HeldWhileBusy", e.heldWhileBusy)
+		t.Run("GivenBackAtShutdown", e.givenBackAtShutdown)
+		t.Run("LongDelay", e.longDelay)
+	})
 	t.Run("Missing", e.missing)
 }
 
@@ -155,20 +160,84 @@ func (e emulator) otherPrograms(t *testing.T) {
 	}
 }
 
-// The ack deadline is longer than Next waits, so the message must be given back.
-func (e emulator) unclaimedPull(t *testing.T) {
-	c := e.create(t, 10*time.Minute, "")
-	gone := open(t, c)
-	expect.NoError(t, gone.Check(t.Context()))
+// counting returns a queue whose subscription counts deliveries, as one with a dead-letter policy does.
+func (e emulator) counting(t *testing.T) (pubsub.Config, *pubsub.Queue) {
+	c := e.create(t, lease, "")
+	c.Subscription += "-counted"
+	dead := e.create(t, lease, "")
+	_, err := e.subscriptions.CreateSubscription(t.Context(), &pubsubpb.Subscription{
+		Name:               c.Subscription,
+		Topic:              "projects/p/topics/" + c.Topic,
+		AckDeadlineSeconds: int32(lease.Seconds()),
+		DeadLetterPolicy:   &pubsubpb.DeadLetterPolicy{DeadLetterTopic: "projects/p/topics/" + dead.Topic, MaxDeliveryAttempts: 5},
+	})
+	expect.NoError(t, err)
+	return c, open(t, c)
+}
+
+// pullInVain leaves a pull under way that no Receive waits for.
+func pullInVain(t *testing.T, q *pubsub.Queue) {
+	expect.NoError(t, q.Check(t.Context()))
 	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
 	defer cancel()
-	if got, err := gone.Receive(ctx, 1); len(got) > 0 || err != nil {
+	if got, err := q.Receive(ctx, 1); len(got) > 0 || err != nil {
 		t.Fatalf("received %v, %v", got, err)
 	}
-	expect.NoError(t, gone.Send(t.Context(), subscriber.Message{Body: []byte("late")}))
-	if d := pushtest.Next(t, open(t, c)); string(d.Body) != "late" {
-		t.Errorf("received %q", d.Body)
+}
+
+func (e emulator) heldWhileBusy(t *testing.T) {
+	t.Parallel()
+	_, q := e.counting(t)
+	pullInVain(t, q)
+	expect.NoError(t, q.Send(t.Context(), subscriber.Message{Body: []byte("late")}))
+	time.Sleep(2 * lease)
+	expect.Equal(t, "deliveries counted", pushtest.Next(t, q).Attempt, 1)
+}
+
+func (e emulator) givenBackAtShutdown(t *testing.T) {
+	t.Parallel()
+	c, stopped := e.counting(t)
+	pullInVain(t, stopped)
+	expect.NoError(t, stopped.Send(t.Context(), subscriber.Message{Body: []byte("late")}))
+	time.Sleep(lease / 3)
+	stopped.StopPrefetch()
+	expect.Equal(t, "body", string(pushtest.Next(t, open(t, c)).Body), "late")
+}
+
+func (e emulator) longDelay(t *testing.T) {
+	t.Parallel()
+	const delay = 2 * lease // twice the longest ack deadline, as Hurry sets that
+	_, q := e.counting(t)
+	expect.NoError(t, q.Send(t.Context(), subscriber.Message{Body: []byte("retried")}))
+	first, start := pushtest.Next(t, q), time.Now()
+	expect.NoError(t, first.Release(t.Context(), delay))
+	expect.Equal(t, "deliveries counted", pushtest.Next(t, q).Attempt, 2)
+	expect.Equal(t, "early", time.Since(start) < delay, false)
+}
+
+func (e emulator) sendAll(t *testing.T) {
+	q := open(t, e.create(t, time.Minute, ""))
+	messages := make([]subscriber.Message, 1500)
+	for i := range messages {
+		messages[i].Headers = map[string]string{"n": fmt.Sprint(i)}
 	}
+	messages[0].Body = make([]byte, q.Info().MaxSize+1)
+	messages[1].Body = make([]byte, q.Info().MaxSize*2/3)
+	messages[2].Body = messages[1].Body
+	errs := q.SendAll(t.Context(), messages)
+	expect.Is(t, errs[0], subscriber.ErrTooLarge)
+	expect.NoError(t, errors.Join(errs[1:]...))
+	arrived := map[string]bool{}
+	subscribertest.Eventually(t, "the others have arrived", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		got, err := q.Receive(ctx, 1000)
+		expect.NoError(t, err)
+		for _, d := range got {
+			arrived[d.Headers["n"]] = true
+		}
+		return len(arrived) == len(messages)-1
+	})
 }
 
 func (emulator) missing(t *testing.T) {

@@ -2,13 +2,11 @@ package pubsub
 
 import (
 	"context"
-	"strings"
 	"sync"
 	"time"
 
 	api "cloud.google.com/go/pubsub/v2/apiv1"
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
-	"github.com/googleapis/gax-go/v2/apierror"
 	"google.golang.org/api/option"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -25,23 +23,32 @@ const (
 	maxPull        = 1000
 	// pullTimeout is longer than the service waits before it answers with nothing.
 	pullTimeout = 2 * time.Minute
-	// unclaimed is how long pulled messages wait for a Receive before they are given back.
-	unclaimed = time.Second
+	// giveBackTimeout bounds the delay that giving messages back adds to a shutdown.
+	giveBackTimeout = time.Second
 )
 
 // A puller runs one pull at a time, and lets it outlive the Receive that began
 // it. Pub/Sub may hand messages to a cancelled pull, where they sit out their
-// ack deadline and use up an attempt.
+// ack deadline and use up an attempt. Giving back what no Receive has asked for
+// would use one up too, so those messages are held until one does.
 type puller struct {
-	subscription   resource
-	client         rpc.Lazy[*api.SubscriptionAdminClient]
-	lease, renewal time.Duration
+	subscription resource
+	client       rpc.Lazy[*api.SubscriptionAdminClient]
+	// A pulled message is held for lease, an extended one for renewal, and none for more than longestDeadline.
+	lease, renewal, longestDeadline time.Duration
 
 	running context.Context
 	stop    context.CancelFunc
-	busy    chan struct{} // full while a pull runs
 	asks    chan ask
-	closing sync.Once
+
+	mu      sync.Mutex
+	current *pull // the latest, or nil
+}
+
+// A pull lasts from its call until its messages are all received or given back.
+type pull struct {
+	cancel context.CancelFunc
+	done   chan struct{}
 }
 
 // An ask is a Receive's request for what has been pulled. It is always answered at once.
@@ -57,12 +64,12 @@ type pulled struct {
 
 func newPuller(subscription resource, options []option.ClientOption) *puller {
 	p := &puller{
-		subscription: subscription,
-		client:       rpc.Lazy[*api.SubscriptionAdminClient]{Open: api.NewSubscriptionAdminClient, Options: options},
-		lease:        minAckDeadline,
-		renewal:      3 * minAckDeadline,
-		busy:         make(chan struct{}, 1),
-		asks:         make(chan ask),
+		subscription:    subscription,
+		client:          rpc.Lazy[*api.SubscriptionAdminClient]{Open: api.NewSubscriptionAdminClient, Options: options},
+		lease:           minAckDeadline,
+		renewal:         3 * minAckDeadline,
+		longestDeadline: maxAckDeadline,
+		asks:            make(chan ask),
 	}
 	p.running, p.stop = context.WithCancel(context.Background())
 	return p
@@ -76,11 +83,10 @@ func (p *puller) receive(ctx context.Context, limit int) ([]*subscriber.Delivery
 	if err != nil {
 		return nil, err
 	}
-	a := ask{min(max(limit, 1), maxPull), make(chan pulled, 1)}
+	a := ask{limit: min(max(limit, 1), maxPull), reply: make(chan pulled, 1)}
 	for ctx.Err() == nil {
 		select {
-		case p.busy <- struct{}{}:
-			go p.pull(client, a.limit)
+		case <-p.ensurePull(client, a.limit).done:
 		case p.asks <- a:
 			got := <-a.reply
 			return got.deliveries, got.err
@@ -92,91 +98,100 @@ func (p *puller) receive(ctx context.Context, limit int) ([]*subscriber.Delivery
 	return nil, nil
 }
 
-func (p *puller) pull(client *api.SubscriptionAdminClient, limit int) {
-	defer func() { <-p.busy }()
-	ctx, cancel := context.WithTimeout(p.running, pullTimeout)
-	defer cancel()
-	response, err := client.Pull(ctx, &pubsubpb.PullRequest{Subscription: p.subscription.name, MaxMessages: int32(limit)}, rpc.Once)
-	if status.Code(err) == codes.DeadlineExceeded {
-		return // how the service sometimes ends an idle pull
+// ensurePull returns the pull that is under way, or starts one.
+func (p *puller) ensurePull(client *api.SubscriptionAdminClient, limit int) *pull {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.current != nil {
+		select {
+		case <-p.current.done:
+		default:
+			return p.current
+		}
 	}
-	messages, arrived := response.GetReceivedMessages(), time.Now()
-	err = rpc.Error(p.subscription.name, err, subscriber.ErrRefused)
-	claim, cancel := context.WithTimeout(p.running, unclaimed)
+	ctx, cancel := context.WithCancel(p.running)
+	started := &pull{cancel: cancel, done: make(chan struct{})}
+	go func() {
+		defer close(started.done)
+		defer cancel()
+		p.pull(ctx, client, limit)
+	}()
+	p.current = started
+	return started
+}
+
+func (p *puller) pull(ctx context.Context, client *api.SubscriptionAdminClient, limit int) {
+	call, cancel := context.WithTimeout(ctx, pullTimeout)
 	defer cancel()
-	for len(messages) > 0 || err != nil {
+	response, err := client.Pull(call, &pubsubpb.PullRequest{Subscription: p.subscription.name, MaxMessages: int32(limit)}, rpc.Once)
+	switch {
+	case err == nil:
+		p.hold(ctx, client, response.GetReceivedMessages())
+	case status.Code(err) == codes.DeadlineExceeded: // how the service sometimes ends an idle pull
+	case ctx.Err() == nil:
 		select {
 		case a := <-p.asks:
-			got, n := pulled{err: err}, min(a.limit, len(messages))
-			for _, m := range messages[:n] {
-				d := decode(m, receipt{p, client, m.GetAckId()})
-				d.Lease = max(p.lease-time.Since(arrived), time.Millisecond) // 0 would mean held for good
-				got.deliveries = append(got.deliveries, d)
+			a.reply <- pulled{err: rpc.Error(p.subscription.name, err, subscriber.ErrRefused)}
+		case <-time.After(time.Second): // a later Receive finds out for itself
+		case <-ctx.Done():
+		}
+	}
+}
+
+// hold hands pulled messages to the calls of Receive, and extends their lease meanwhile.
+func (p *puller) hold(ctx context.Context, client *api.SubscriptionAdminClient, messages []*pubsubpb.ReceivedMessage) {
+	ends := time.Now().Add(p.lease)
+	extend := time.NewTimer(p.lease / 3)
+	defer extend.Stop()
+	for len(messages) > 0 && time.Until(ends) > 0 {
+		select {
+		case a := <-p.asks:
+			n := min(a.limit, len(messages))
+			deliveries := make([]*subscriber.Delivery, n)
+			for i, m := range messages[:n] {
+				deliveries[i] = decode(m, receipt{puller: p, client: client, id: m.GetAckId()})
+				deliveries[i].Lease = max(time.Until(ends), time.Millisecond) // 0 would mean held for good
 			}
-			a.reply <- got
-			messages, err = messages[n:], nil
-		case <-claim.Done():
-			p.giveBack(client, messages)
+			a.reply <- pulled{deliveries: deliveries}
+			messages = messages[n:]
+		case <-extend.C:
+			start := time.Now()
+			call, cancel := context.WithTimeout(ctx, p.lease/3)
+			if p.setDeadline(call, client, p.renewal, ackIDs(messages)...) == nil {
+				ends = start.Add(p.renewal)
+			}
+			cancel()
+			extend.Reset(max(time.Until(ends)/3, p.lease/10))
+		case <-ctx.Done():
+			call, cancel := context.WithTimeout(context.WithoutCancel(ctx), giveBackTimeout)
+			_ = p.setDeadline(call, client, 0, ackIDs(messages)...) // failing that, their leases run out
+			cancel()
 			return
 		}
 	}
 }
 
-func (p *puller) giveBack(client *api.SubscriptionAdminClient, messages []*pubsubpb.ReceivedMessage) {
-	if len(messages) == 0 {
-		return
+func ackIDs(messages []*pubsubpb.ReceivedMessage) []string {
+	ids := make([]string, len(messages))
+	for i, m := range messages {
+		ids[i] = m.GetAckId()
 	}
-	var ids []string
-	for _, m := range messages {
-		ids = append(ids, m.GetAckId())
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), unclaimed)
-	defer cancel()
-	_ = p.setDeadline(ctx, client, 0, ids...) // failing that, their leases run out
+	return ids
 }
 
-func (p *puller) setDeadline(ctx context.Context, client *api.SubscriptionAdminClient, d time.Duration, ids ...string) error {
-	seconds := (min(max(d, 0), maxAckDeadline) + time.Second - 1) / time.Second
-	request := &pubsubpb.ModifyAckDeadlineRequest{Subscription: p.subscription.name, AckIds: ids, AckDeadlineSeconds: int32(seconds)}
-	return p.leaseError(client.ModifyAckDeadline(ctx, request, rpc.Once), ids[0])
-}
-
-// leaseError reads the answer to an ack ID. With exactly-once delivery, one
-// that has expired is an invalid argument, and so are some passing failures.
-func (p *puller) leaseError(err error, id string) error {
-	if details, ok := apierror.FromError(err); ok && strings.HasPrefix(details.Metadata()[id], "TRANSIENT_") {
-		return rpc.Error(p.subscription.name, err, nil)
+// stopPulling ends the pull under way, and waits until its messages are given back.
+func (p *puller) stopPulling() {
+	p.mu.Lock()
+	last := p.current
+	p.mu.Unlock()
+	if last != nil {
+		last.cancel()
+		<-last.done
 	}
-	return rpc.Error(p.subscription.name, err, subscriber.ErrLeaseLost)
 }
 
 func (p *puller) close() error {
-	p.closing.Do(func() {
-		p.stop()
-		p.busy <- struct{}{} // waits for the last pull, and lets no other start
-	})
+	p.stop()
+	p.stopPulling()
 	return p.client.Close()
-}
-
-type receipt struct {
-	puller *puller
-	client *api.SubscriptionAdminClient
-	id     string
-}
-
-func (r receipt) Ack(ctx context.Context) error {
-	request := &pubsubpb.AcknowledgeRequest{Subscription: r.puller.subscription.name, AckIds: []string{r.id}}
-	return r.puller.leaseError(r.client.Acknowledge(ctx, request, rpc.Once), r.id)
-}
-
-func (r receipt) Release(ctx context.Context, after time.Duration) error {
-	return r.puller.setDeadline(ctx, r.client, after, r.id)
-}
-
-func (r receipt) Extend(ctx context.Context) (time.Duration, error) {
-	start := time.Now() // the new deadline counts from the request
-	if err := r.puller.setDeadline(ctx, r.client, r.puller.renewal, r.id); err != nil {
-		return 0, err
-	}
-	return r.puller.renewal - time.Since(start), nil
 }

@@ -1,6 +1,7 @@
 package pubsub
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -17,24 +18,26 @@ import (
 
 // decodePush delivers even a body that it cannot read, which then becomes a
 // dead letter. Refused, it would come again until it expired.
-func decodePush(r *http.Request, body []byte, receipt *push.Receipt) (*subscriber.Delivery, error) {
+func decodePush(r *http.Request, body []byte, receipt *push.Receipt) (*subscriber.Delivery, string, error) {
 	if r.Method != http.MethodPost {
-		return nil, errors.New("a Pub/Sub push is a POST")
+		return nil, "", errors.New("a Pub/Sub push is a POST")
 	}
-	received, err := unwrap(body)
+	received, subscription, err := unwrap(body)
 	if err != nil {
-		return &subscriber.Delivery{
+		d := &subscriber.Delivery{
 			Receipt: receipt,
 			ID:      fmt.Sprintf("%x", sha256.Sum256(body)),
 			Raw:     body,
 			Err:     fmt.Errorf("not a wrapped Pub/Sub push: %w", err),
-		}, nil
+		}
+		return d, rand.Text(), nil // an equal body may be another message
 	}
-	return decode(received, receipt), nil
+	d := decode(received, receipt)
+	return d, subscription + "/" + d.ID, nil // IDs are unique within a topic only
 }
 
 // unwrap does not use protojson, which refuses the two spellings of a field that a push has.
-func unwrap(body []byte) (*pubsubpb.ReceivedMessage, error) {
+func unwrap(body []byte) (received *pubsubpb.ReceivedMessage, subscription string, err error) {
 	var wrapper struct {
 		Message struct {
 			Data        []byte            `json:"data"`
@@ -42,17 +45,18 @@ func unwrap(body []byte) (*pubsubpb.ReceivedMessage, error) {
 			ID          string            `json:"messageId"`
 			PublishTime time.Time         `json:"publishTime"`
 		} `json:"message"`
-		Attempt int32 `json:"deliveryAttempt"`
+		Subscription string `json:"subscription"`
+		Attempt      int32  `json:"deliveryAttempt"`
 	}
 	if err := json.Unmarshal(body, &wrapper); err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	m := wrapper.Message
 	if m.ID == "" {
-		return nil, errors.New("it has no message.messageId")
+		return nil, "", errors.New("it has no message.messageId")
 	}
 	return &pubsubpb.ReceivedMessage{
 		Message:         &pubsubpb.PubsubMessage{Data: m.Data, Attributes: m.Attributes, MessageId: m.ID, PublishTime: timestamppb.New(m.PublishTime)},
 		DeliveryAttempt: wrapper.Attempt,
-	}, nil
+	}, wrapper.Subscription, nil
 }

@@ -1,10 +1,12 @@
 package pubsub_test
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -13,6 +15,7 @@ import (
 	"github.com/subscriber/subscriber/gcp"
 	"github.com/subscriber/subscriber/gcp/internal/pushtest"
 	"github.com/subscriber/subscriber/gcp/pubsub"
+	"github.com/subscriber/subscriber/internal/expect"
 	"github.com/subscriber/subscriber/internal/faketasks"
 )
 
@@ -52,4 +55,24 @@ func TestPushBodies(t *testing.T) {
 	if code := serve(http.MethodPost, strings.Repeat(" ", 15<<20)); code != http.StatusRequestEntityTooLarge {
 		t.Errorf("an oversized push got %d", code)
 	}
+}
+
+func TestRedeliveryJoinsItsPush(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := pubsub.New(pubsub.Config{Push: &gcp.PushAuth{Token: "t"}, Logger: pushtest.Quiet})
+		defer q.Close()
+		post := func(subscription string, attempt int) <-chan int {
+			body := fmt.Sprintf(`{"subscription":%q,"deliveryAttempt":%d,"message":{"messageId":"7"}}`, subscription, attempt)
+			return pushtest.Serve(q, httptest.NewRequest(http.MethodPost, "/?token=t", strings.NewReader(body)))
+		}
+		post("a", 1)
+		running := pushtest.Next(t, q)
+		redelivery, other := post("a", 2), post("b", 1)
+		got, err := q.Receive(t.Context(), 10)
+		expect.NoError(t, err)
+		expect.Equal(t, "new deliveries", len(got), 1)
+		expect.NoError(t, running.Ack(t.Context()))
+		expect.Equal(t, "answer to the redelivery", <-redelivery, http.StatusNoContent)
+		expect.Equal(t, "answers to the other subscription", len(other), 0)
+	})
 }

@@ -34,7 +34,8 @@ func pushClient() *http.Client {
 // false if the server stopped first.
 func (s *Server) dispatch(task *cloudtaskspb.Task) bool {
 	attempts := int(cmp.Or(task.GetRetryConfig().GetMaxAttempts(), defaultAttempts))
-	at, executions, code := task.GetScheduleTime().AsTime(), 0, 0
+	at := task.GetScheduleTime().AsTime()
+	var executions, code int
 	for retries := 0; retries != attempts; retries++ {
 		if !wake.Sleep(s.running, time.Until(at)) {
 			return false
@@ -51,7 +52,8 @@ func (s *Server) dispatch(task *cloudtaskspb.Task) bool {
 		if code != 0 {
 			headers["X-CloudTasks-TaskPreviousResponse"] = strconv.Itoa(code)
 		}
-		if code = s.push(task, headers); code/100 == 2 {
+		code = s.push(task, headers)
+		if code/100 == 2 {
 			break
 		}
 		if code != 0 && code < http.StatusInternalServerError {

@@ -1,7 +1,6 @@
 package push
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,8 +29,9 @@ const (
 )
 
 // A Decoder makes the delivery of an authentic push, which receipt answers.
+// The key is the same for the push and its redeliveries, and for no other.
 // An error refuses the push as malformed.
-type Decoder func(r *http.Request, body []byte, receipt *Receipt) (*subscriber.Delivery, error)
+type Decoder func(r *http.Request, body []byte, receipt *Receipt) (d *subscriber.Delivery, key string, err error)
 
 // A Bridge holds each push open from its arrival until its delivery is settled.
 type Bridge struct {
@@ -39,17 +39,19 @@ type Bridge struct {
 	Wait time.Duration
 
 	gate    *Gate
+	merger  *Merger
 	decode  Decoder
 	room    *semaphore.Weighted
-	offers  chan *subscriber.Delivery // unbuffered: a push is the request's or the receiver's, never between
+	offers  chan *subscriber.Delivery // unbuffered, so that a push that is refused cannot also be received
 	running context.Context
 	stop    context.CancelFunc
 }
 
-// NewBridge returns an open bridge.
-func NewBridge(gate *Gate, decode Decoder) *Bridge {
+// NewBridge returns an open bridge for a sender that waits at most deadline for an answer.
+func NewBridge(gate *Gate, deadline time.Duration, decode Decoder) *Bridge {
 	b := &Bridge{
-		Wait:   30 * time.Second,
+		Wait:   deadline,
+		merger: NewMerger(gate),
 		gate:   gate,
 		decode: decode,
 		room:   semaphore.NewWeighted(maxWaitingBytes),
@@ -87,80 +89,79 @@ func (b *Bridge) Receive(ctx context.Context, limit int) ([]*subscriber.Delivery
 	return got, nil
 }
 
-func (b *Bridge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if !b.gate.Admit(w, r) {
-		return
-	}
+func (b *Bridge) ServeHTTP(w http.ResponseWriter, r *http.Request) { b.gate.Serve(w, r, b.serve) }
+
+func (b *Bridge) serve(w http.ResponseWriter, r *http.Request, body []byte) {
 	receipt := newReceipt()
-	if !b.offer(w, r, receipt) {
-		return
-	}
-	select {
-	case v := <-receipt.verdicts:
-		b.answer(w, r, receipt, v)
-	case <-r.Context().Done():
-		receipt.lose(subscriber.ErrLeaseLost)
-		b.gate.Refuse(w, r, statusAgain, errors.New("the request ended before the message was settled"))
-	case <-b.running.Done():
-		receipt.lose(subscriber.ErrLeaseLost)
-		b.gate.Refuse(w, r, statusAgain, rpc.ErrClosed)
-	}
-}
-
-// offer reports whether a receiver took the push. If not, it has been answered.
-func (b *Bridge) offer(w http.ResponseWriter, r *http.Request, receipt *Receipt) bool {
-	size := b.gate.maxBody
-	if r.ContentLength >= 0 {
-		size = min(size, r.ContentLength)
-	}
-	size = max(size, maxWaitingBytes/maxWaiting)
-	if !b.room.TryAcquire(size) {
-		b.gate.Refuse(w, r, statusFull, errors.New("too many pushes are waiting"))
-		return false
-	}
-	defer b.room.Release(size)
-
-	body, ok := b.gate.Read(w, r)
-	if !ok {
-		return false
-	}
-	d, err := b.decode(r, body, receipt)
+	d, key, err := b.decode(r, body, receipt)
 	if err != nil {
 		b.gate.Refuse(w, r, http.StatusBadRequest, err)
-		return false
+		return
 	}
 	d.Lost = receipt.lost
-	select {
-	case b.offers <- d:
-		return true
-	case <-time.After(b.Wait):
-		err = fmt.Errorf("message %s was not received within %v", d.ID, b.Wait)
-	case <-r.Context().Done():
-		err = fmt.Errorf("the request ended before message %s was received", d.ID)
-	case <-b.running.Done():
-		err = rpc.ErrClosed
+	size := len(body)
+	acked := false
+	answered := b.merger.Serve(w, r, key, func(job *Job) Answer {
+		receipt.job = job
+		if status, err := b.offer(job, d, size); err != nil {
+			return Answer{Status: status, Cause: err}
+		}
+		answer := b.awaitVerdict(job, receipt)
+		acked = answer == Done
+		return answer
+	})
+	if acked && answered {
+		close(receipt.settled)
+	} else if acked {
+		receipt.lose(subscriber.ErrLeaseLost)
 	}
-	b.gate.Refuse(w, r, statusAgain, err)
-	return false
 }
 
-func (b *Bridge) answer(w http.ResponseWriter, r *http.Request, receipt *Receipt, v verdict) {
-	if v.ack {
-		w.WriteHeader(http.StatusNoContent)
-		// The process may exit as soon as Ack returns.
-		if err := cmp.Or(r.Context().Err(), http.NewResponseController(w).Flush()); err != nil && !errors.Is(err, http.ErrNotSupported) {
-			receipt.lose(fmt.Errorf("%w: %w", subscriber.ErrLeaseLost, err))
-			return
+// offer returns nil once a receiver has the delivery, and otherwise the refusal.
+// A refusal uses up one of the sender's attempts, so it waits as long as the sender can.
+func (b *Bridge) offer(job *Job, d *subscriber.Delivery, size int) (status int, err error) {
+	share := int64(max(size, maxWaitingBytes/maxWaiting))
+	if !b.room.TryAcquire(share) {
+		return statusFull, errors.New("too many pushes are waiting")
+	}
+	defer b.room.Release(share)
+	for {
+		left := b.Wait - time.Since(job.Newest())
+		if left <= 0 {
+			return statusAgain, fmt.Errorf("message %s was not received within %v", d.ID, b.Wait)
 		}
-		close(receipt.settled)
-		return
+		select {
+		case b.offers <- d:
+			return 0, nil
+		case <-time.After(left):
+		case <-job.Context.Done():
+			return statusAgain, fmt.Errorf("the request ended before message %s was received", d.ID)
+		case <-b.running.Done():
+			return statusAgain, rpc.ErrClosed
+		}
+	}
+}
+
+func (b *Bridge) awaitVerdict(job *Job, receipt *Receipt) Answer {
+	var v verdict
+	select {
+	case v = <-receipt.verdicts:
+	case <-job.Context.Done():
+		receipt.lose(subscriber.ErrLeaseLost)
+		return Answer{Status: statusAgain, Cause: errRequestsEnded}
+	case <-b.running.Done():
+		receipt.lose(subscriber.ErrLeaseLost)
+		return Answer{Status: statusAgain, Cause: rpc.ErrClosed}
+	}
+	if v.ack {
+		return Done
 	}
 	close(receipt.settled)
 	// A refused push comes again at once, so the refusal itself is what waits.
 	select {
 	case <-time.After(v.after):
-	case <-r.Context().Done():
+	case <-job.Context.Done():
 	case <-b.running.Done():
 	}
-	http.Error(w, "the message was released", statusReleased)
+	return Answer{Status: statusReleased}
 }

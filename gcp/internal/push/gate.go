@@ -19,6 +19,7 @@ import (
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/gcp"
 	"github.com/subscriber/subscriber/internal/httpauth"
+	"github.com/subscriber/subscriber/internal/httpserver"
 )
 
 const keyTimeout = 10 * time.Second
@@ -34,7 +35,7 @@ type Gate struct {
 // NewGate returns a gate for the pushes of one queue. The logger may be nil.
 func NewGate(queue string, auth gcp.PushAuth, maxBody int64, log *slog.Logger) *Gate {
 	validator, _ := idtoken.NewValidator(&idtoken.ValidatorOptions{Client: auth.HTTPClient}) // only stores its options
-	return &Gate{auth, validator, maxBody, cmp.Or(log, slog.Default()).With("queue", queue)}
+	return &Gate{auth: auth, validator: validator, maxBody: maxBody, log: cmp.Or(log, slog.Default()).With("queue", queue)}
 }
 
 // Check returns an error if the settings would let no push in, or are half made.
@@ -55,6 +56,29 @@ func (g *Gate) Refuse(w http.ResponseWriter, r *http.Request, code int, cause er
 	http.Error(w, cause.Error(), code)
 }
 
+// Serve passes an authentic push on with its body, which is bounded in time and
+// size. It answers any other request itself.
+func (g *Gate) Serve(w http.ResponseWriter, r *http.Request, next func(w http.ResponseWriter, r *http.Request, body []byte)) {
+	httpserver.LimitBodies(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !g.Admit(w, r) {
+			return
+		}
+		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, g.maxBody))
+		if _, over := errors.AsType[*http.MaxBytesError](err); over {
+			g.Refuse(w, r, http.StatusRequestEntityTooLarge, fmt.Errorf("the push is over the limit of %d bytes", g.maxBody))
+			return
+		}
+		if err != nil {
+			g.Refuse(w, r, http.StatusBadRequest, fmt.Errorf("reading the push: %w", err))
+			return
+		}
+		httpserver.StayOpen(r)
+		// The server's WriteTimeout would drop the ack of long work.
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})
+		next(w, r, body)
+	})).ServeHTTP(w, r)
+}
+
 // Admit reports whether a push is authentic. If not, it has been answered.
 func (g *Gate) Admit(w http.ResponseWriter, r *http.Request) bool {
 	err := g.authenticate(r)
@@ -65,20 +89,6 @@ func (g *Gate) Admit(w http.ResponseWriter, r *http.Request) bool {
 		g.Refuse(w, r, http.StatusUnauthorized, err)
 	}
 	return err == nil
-}
-
-// Read returns the body, and readies the request to stay open: only once the
-// body is read does its context end with the connection. On false, it has been answered.
-func (g *Gate) Read(w http.ResponseWriter, r *http.Request) ([]byte, bool) {
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, g.maxBody))
-	if _, over := errors.AsType[*http.MaxBytesError](err); over {
-		g.Refuse(w, r, http.StatusRequestEntityTooLarge, fmt.Errorf("the push is over the limit of %d bytes", g.maxBody))
-	} else if err != nil {
-		g.Refuse(w, r, http.StatusBadRequest, fmt.Errorf("reading the push: %w", err))
-	}
-	// The server's WriteTimeout would drop the ack of long work.
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})
-	return body, err == nil
 }
 
 func (g *Gate) authenticate(r *http.Request) error {

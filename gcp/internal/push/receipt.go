@@ -13,6 +13,7 @@ type verdict struct {
 
 // A Receipt settles a delivery by answering its push.
 type Receipt struct {
+	job      *Job // set before a receiver gets the delivery
 	verdicts chan verdict
 	settled  chan struct{}
 	lost     context.Context
@@ -29,7 +30,14 @@ func newReceipt() *Receipt {
 func (r *Receipt) Err() error { return context.Cause(r.lost) }
 
 // Ack returns once the push has been answered with success.
-func (r *Receipt) Ack(ctx context.Context) error { return r.settle(ctx, verdict{ack: true}) }
+// If its request has ended, a redelivery to this process is acked instead.
+func (r *Receipt) Ack(ctx context.Context) error {
+	err := r.settle(ctx, verdict{ack: true})
+	if r.Err() != nil {
+		r.job.Remember()
+	}
+	return err
+}
 
 // Release has the push refused after this long, or when its request ends.
 func (r *Receipt) Release(ctx context.Context, after time.Duration) error {

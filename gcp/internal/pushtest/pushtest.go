@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/subscriber/subscriber"
@@ -64,4 +65,16 @@ func Next(tb testing.TB, q interface {
 		tb.Fatalf("received %d messages, with error %v", len(got), err)
 	}
 	return got[0]
+}
+
+// Serve makes a request in a synctest bubble, and returns once it is answered or waits.
+func Serve(h http.Handler, r *http.Request) (status <-chan int) {
+	answer := make(chan int, 1)
+	go func() {
+		w := httptest.NewRecorder()
+		h.ServeHTTP(w, r)
+		answer <- w.Code
+	}()
+	synctest.Wait()
+	return answer
 }
