@@ -151,6 +151,15 @@ func (h *handout) settle(answer func() error) error {
 	return h.err
 }
 
+// Stale reports whether the message should be released and not started, since
+// too little of the broker's consumer_timeout may be left for its handler.
+func (h *handout) Stale() bool {
+	from := h.receipt.receiver
+	from.mu.Lock()
+	defer from.mu.Unlock()
+	return from.isStale(h.receipt)
+}
+
 func (h *handout) Ack(ctx context.Context) error { return await(ctx, h.ack) }
 
 func (h *handout) ack() error {

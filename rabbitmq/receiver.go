@@ -45,7 +45,8 @@ type receiver struct {
 	held     int        // handed out, and neither settled nor parked
 	parked   int        // released with a delay that no wait queue could keep
 	// outgrown means that a larger prefetch is needed, and takes a new connection.
-	outgrown bool
+	outgrown   bool
+	foundStale bool
 	// longTimeout means that the broker has let a message stay past the default consumer_timeout.
 	longTimeout bool
 }
@@ -94,15 +95,7 @@ func (r *receiver) take(limit int) ([]*subscriber.Delivery, error) {
 	if len(r.buffer) == 0 {
 		return nil, nil
 	}
-	age := time.Since(r.buffer[0].arrived)
-	if age > r.queue.timing.consumerTimeout {
-		r.longTimeout = true
-	}
-	stale := age > r.queue.timing.staleAfter && !r.longTimeout
-	if stale {
-		r.queue.prefetch.shrink()
-	}
-	if stale || r.outgrown {
+	if r.isStale(r.buffer[0]) || r.outgrown {
 		if r.held > 0 {
 			return nil, nil
 		}
@@ -116,6 +109,20 @@ func (r *receiver) take(limit int) ([]*subscriber.Delivery, error) {
 	r.buffer = r.buffer[len(got):]
 	r.held += len(got)
 	return got, nil
+}
+
+// isStale reports whether a message has waited too long to be started. Once one
+// has, all count as stale, so that none passes it. The caller holds the lock.
+func (r *receiver) isStale(m *receipt) bool {
+	age := time.Since(m.arrived)
+	if age > r.queue.timing.consumerTimeout {
+		r.longTimeout = true
+	}
+	if age > r.queue.timing.staleAfter && !r.longTimeout {
+		r.foundStale = true
+		r.queue.prefetch.shrink()
+	}
+	return r.foundStale
 }
 
 // awaitChange sleeps until there may be something to take, and asks for a
