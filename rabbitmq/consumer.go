@@ -18,7 +18,7 @@ const (
 	renewAtCount = 15
 	renewTimeout = 10 * time.Second
 	// activeWithin is how soon an active consumer gets a message that is ready.
-	activeWithin = time.Second
+	activeWithin = 3 * time.Second
 	checkEvery   = 5 * time.Second
 )
 

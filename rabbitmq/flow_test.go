@@ -67,19 +67,21 @@ func (b broker) prefetch(kind string) {
 
 // A message that has used up much of the broker's consumer_timeout is fetched anew before it starts.
 func (b broker) stale(kind string) {
-	const staleAfter = 2 * time.Second
 	name := b.declare(kind)
 	b.publish("", name, numbered(20)...)
-	q := b.open(name).StaleAfter(staleAfter)
+	q := b.open(name)
 	q.Prefetch(1, 0)
 	running := b.next(q)
 	b.awaitReady(name, 11)
-	time.Sleep(2 * staleAfter)
+	q.StaleAfter(0)
 	b.expectNone("stale messages handed out", q, 100*time.Millisecond)
 	expect.NoError(b, running.Lost.Err())
 	b.ack(running)
 
+	q.StaleAfter(time.Second)
+	time.Sleep(2 * time.Second)
 	running = b.next(q)
+	q.StaleAfter(time.Hour)
 	expect.Equal(b, "the next message", string(running.Body), "1")
 	b.awaitReady(name, 18) // nothing is fetched ahead for so slow a handler
 	for i, d := range b.receive(q, 8) {
@@ -97,7 +99,7 @@ func (b broker) singleActive(kind string) {
 
 	// A larger prefetch takes a new consumer, which must wait for the running messages.
 	active.Prefetch(8, time.Hour)
-	b.expectNone("messages past the old prefetch", active, 2*time.Second)
+	b.expectNone("messages past the old prefetch", active, 4*time.Second)
 	b.expectNone("messages for the standby while the active one grows", standby, 100*time.Millisecond)
 	b.ack(running...)
 	active.StopPrefetch()

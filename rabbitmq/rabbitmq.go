@@ -40,9 +40,9 @@ type Queue struct {
 	responses            bool
 	exchange, routingKey string // for a response with no route of its own
 
-	ids      identities
-	prefetch prefetchPolicy
-	timing   timing
+	ids        identities
+	prefetch   prefetchPolicy
+	renewEvery time.Duration // of wait queues
 
 	// Sending and receiving have a connection each: a broker short of memory or
 	// disk stops reading from publishers, and acks must still get through.
@@ -63,11 +63,11 @@ var (
 // New returns the named queue of the broker at an amqp:// or amqps:// URL. It
 // makes no connection.
 func New(url, name string, opts ...Option) *Queue {
-	q := &Queue{url: strings.TrimSpace(url), name: name, timing: defaultTiming}
+	q := &Queue{url: strings.TrimSpace(url), name: name, renewEvery: renewEvery}
 	for _, opt := range opts {
 		opt(q)
 	}
-	q.prefetch.configure(q.fixedPrefetch)
+	q.prefetch.configure(q.fixedPrefetch, staleAfterFor(0))
 	return q
 }
 
@@ -153,9 +153,7 @@ func (q *Queue) Receive(ctx context.Context, limit int) ([]*subscriber.Delivery,
 // Prefetch sizes the prefetch for handlers with this many slots in all, whose
 // longest timeout is given, or is 0 if they have none. A Subscriber calls it.
 func (q *Queue) Prefetch(slots int, longest time.Duration) {
-	if q.fixedPrefetch == 0 {
-		q.prefetch.configure(prefetchFor(slots, longest))
-	}
+	q.prefetch.configure(cmp.Or(q.fixedPrefetch, prefetchFor(slots, longest)), staleAfterFor(longest))
 }
 
 // StopPrefetch gives every unsettled message back to the broker, in order.

@@ -45,15 +45,14 @@ type receiver struct {
 	held     int        // handed out, and neither settled nor parked
 	parked   int        // released with a delay that no wait queue could keep
 	// outgrown means that a larger prefetch is needed, and takes a new connection.
-	outgrown   bool
-	foundStale bool
-	// longTimeout means that the broker has let a message stay past the default consumer_timeout.
-	longTimeout bool
+	outgrown bool
+	// staleArrival is when the first message that was found stale had arrived, or zero.
+	staleArrival time.Time
 }
 
 func newReceiver(q *Queue) *receiver {
 	r := &receiver{conn: newConnection(), queue: q, changed: wake.NewBell(), grow: make(chan int, 1)}
-	r.waitQueues = newWaitQueues(r.conn, q.name, q.timing.renewEvery)
+	r.waitQueues = newWaitQueues(r.conn, q.name, q.renewEvery)
 	go func() {
 		if r.conn.connect(q) {
 			r.conn.end(r.consume())
@@ -114,15 +113,12 @@ func (r *receiver) take(limit int) ([]*subscriber.Delivery, error) {
 // isStale reports whether a message has waited too long to be started. Once one
 // has, all count as stale, so that none passes it. The caller holds the lock.
 func (r *receiver) isStale(m *receipt) bool {
-	age := time.Since(m.arrived)
-	if age > r.queue.timing.consumerTimeout {
-		r.longTimeout = true
+	arrived := cmp.Or(r.staleArrival, m.arrived)
+	if !r.queue.prefetch.isStale(time.Since(arrived)) {
+		return false
 	}
-	if age > r.queue.timing.staleAfter && !r.longTimeout {
-		r.foundStale = true
-		r.queue.prefetch.shrink()
-	}
-	return r.foundStale
+	r.staleArrival = arrived
+	return true
 }
 
 // awaitChange sleeps until there may be something to take, and asks for a

@@ -13,6 +13,8 @@ import (
 )
 
 const (
+	// renewEvery is how often wait queues are marked as in use while they hold retries.
+	renewEvery = 2 * time.Second
 	// idleRounds is how many rounds of renewal pass for each one made while all wait queues are empty.
 	idleRounds = 15
 	// searchEvery is how often the wait queues of other subscribers are looked
