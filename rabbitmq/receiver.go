@@ -46,13 +46,13 @@ type receiver struct {
 	parked   int        // released with a delay that no wait queue could keep
 	// outgrown means that a larger prefetch is needed, and takes a new connection.
 	outgrown bool
-	// longTimeout means that the broker has let a message stay past the default consumer_timeout.
-	longTimeout bool
+	// staleArrival is when the first message that was found stale had arrived, or zero.
+	staleArrival time.Time
 }
 
 func newReceiver(q *Queue) *receiver {
 	r := &receiver{conn: newConnection(), queue: q, changed: wake.NewBell(), grow: make(chan int, 1)}
-	r.waitQueues = newWaitQueues(r.conn, q.name, q.timing.renewEvery)
+	r.waitQueues = newWaitQueues(r.conn, q.name, q.renewEvery)
 	go func() {
 		if r.conn.connect(q) {
 			r.conn.end(r.consume())
@@ -94,15 +94,7 @@ func (r *receiver) take(limit int) ([]*subscriber.Delivery, error) {
 	if len(r.buffer) == 0 {
 		return nil, nil
 	}
-	age := time.Since(r.buffer[0].arrived)
-	if age > r.queue.timing.consumerTimeout {
-		r.longTimeout = true
-	}
-	stale := age > r.queue.timing.staleAfter && !r.longTimeout
-	if stale {
-		r.queue.prefetch.shrink()
-	}
-	if stale || r.outgrown {
+	if r.isStale(r.buffer[0]) || r.outgrown {
 		if r.held > 0 {
 			return nil, nil
 		}
@@ -116,6 +108,17 @@ func (r *receiver) take(limit int) ([]*subscriber.Delivery, error) {
 	r.buffer = r.buffer[len(got):]
 	r.held += len(got)
 	return got, nil
+}
+
+// isStale reports whether a message has waited too long to be started. Once one
+// has, all count as stale, so that none passes it. The caller holds the lock.
+func (r *receiver) isStale(m *receipt) bool {
+	arrived := cmp.Or(r.staleArrival, m.arrived)
+	if !r.queue.prefetch.isStale(time.Since(arrived)) {
+		return false
+	}
+	r.staleArrival = arrived
+	return true
 }
 
 // awaitChange sleeps until there may be something to take, and asks for a
