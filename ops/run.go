@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"log/slog"
@@ -19,6 +20,7 @@ type runPage struct {
 	// Changed goes back with a resend or a skip, which is for the run as the operator saw it.
 	Changed   int64
 	Steps     []stepView
+	Events    []recipe.Event // those that belong to no step
 	CanSkip   bool
 	CanCancel bool
 	Cut       bool // the page has only part of the message
@@ -62,11 +64,16 @@ func (d *dashboard) run(r *http.Request, f *frame) (runPage, error) {
 	for _, step := range run.Steps {
 		page.Steps = append(page.Steps, viewOf(run, step))
 	}
+	for _, event := range run.Events {
+		if !slices.ContainsFunc(run.Steps, func(s recipe.StepStatus) bool { return s.Name == event.Step }) {
+			page.Events = append(page.Events, event)
+		}
+	}
 	return page, nil
 }
 
 func viewOf(run recipe.Status, step recipe.StepStatus) stepView {
-	view := stepView{Step: step, Current: step.Name == run.Step, Output: len(step.Output) > len("[]") && string(step.Output) != "null"}
+	view := stepView{Step: step, Current: step.Name == run.Step, Output: len(step.Output) > len("[]")}
 	for _, attempt := range step.Attempts {
 		view.History = append(view.History, moment{Time: attempt.Start, Attempt: &attempt})
 	}
@@ -75,7 +82,7 @@ func viewOf(run recipe.Status, step recipe.StepStatus) stepView {
 	}
 	for _, event := range run.Events {
 		if event.Step == step.Name {
-			view.History = append(view.History, moment{Time: event.Time, Event: string(event.Kind)})
+			view.History = append(view.History, moment{Time: event.Time, Event: event.Kind})
 		}
 	}
 	slices.SortStableFunc(view.History, func(a, b moment) int { return a.Time.Compare(b.Time) })
@@ -146,7 +153,8 @@ func (d *dashboard) changeRun(r *http.Request, log *slog.Logger) (outcome, error
 
 func (d *dashboard) signal(r *http.Request, id string) (notice string, _ error) {
 	name := r.PostForm.Get("name")
-	first, err := d.config.Engine.Signal(r.Context(), id, name, json.RawMessage(strings.TrimSpace(r.PostForm.Get("value"))))
+	value := cmp.Or(strings.TrimSpace(r.PostForm.Get("value")), "null")
+	first, err := d.config.Engine.Signal(r.Context(), id, name, json.RawMessage(value))
 	if first {
 		return "Signal " + name + " is sent.", err
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/subscriber/subscriber/internal/deadlist"
 	"github.com/subscriber/subscriber/internal/search"
+	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/recipe"
 )
 
@@ -34,6 +35,9 @@ func (d *dashboard) runs(r *http.Request, f *frame) (runsPage, error) {
 	}
 	if err := search.Check(page.Filter.Search); err != nil {
 		return page, fmt.Errorf("%w: %w", errBadForm, err)
+	}
+	if !storeio.Storable(page.Filter.Recipe) || !storeio.Storable(page.Filter.Family) {
+		return page, fmt.Errorf("%w: no run can have such a recipe or parent", errBadForm)
 	}
 	filter := page.Filter
 	if start := pageStart(query); start != nil {

@@ -293,9 +293,9 @@ func TestBulkActionsTouchOnlyTheirOwnQueues(t *testing.T) {
 func TestBulkPurgeSparesChildrenAndOtherRecipes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		fails := func(name string) *recipe.Recipe {
-			return recipe.New(name, recipe.Step("fail", func(context.Context, *recipe.Run[int]) error { return errors.New("no") }).Retry(subscriber.Retry{MaxAttempts: 1}))
+			return recipe.New(name, recipe.Step("fail", func(context.Context, *recipe.Run[struct{}]) error { return errors.New("no") }).Retry(subscriber.Retry{MaxAttempts: 1}))
 		}
-		order := recipe.New("order", recipe.Each("items", fails("reserve"), func(context.Context, *recipe.Run[int]) ([]int, error) { return []int{1}, nil }))
+		order := recipe.New("order", recipe.Each("items", fails("reserve"), func(context.Context, *recipe.Run[struct{}]) ([]struct{}, error) { return []struct{}{{}}, nil }))
 		db := new(store.Memory)
 		worker, own := recipe.NewEngine(db, quiet), recipe.NewEngine(db, quiet)
 		worker.Add(order, fails("mail"), fails("foreign"))
@@ -306,7 +306,7 @@ func TestBulkPurgeSparesChildrenAndOtherRecipes(t *testing.T) {
 		defer working.Wait()
 		defer stop()
 		for _, name := range []string{"mail", "order", "foreign", "mail"} {
-			_, err := worker.Start(ctx, name, 0)
+			_, err := worker.Start(ctx, name, struct{}{})
 			expect.NoError(t, err)
 			time.Sleep(time.Second)
 		}

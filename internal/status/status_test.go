@@ -88,9 +88,9 @@ func TestReportHasWhatCanBeKnown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		db := new(store.Memory)
 		engine := recipe.NewEngine(db, subscriber.WithLogger(slog.New(slog.DiscardHandler)))
-		engine.Add(recipe.New("order", recipe.Step("ship", func(context.Context, *recipe.Run[int]) error { return nil })))
+		engine.Add(recipe.New("order", recipe.Step("ship", func(context.Context, *recipe.Run[struct{}]) error { return nil })))
 		engine.Schedule(recipe.Schedule{Name: "nightly", Cron: "0 3 * * *", Recipe: "order"})
-		_, err := engine.Start(t.Context(), "order", 1)
+		_, err := engine.Start(t.Context(), "order", struct{}{})
 		expect.NoError(t, errors.Join(err, engine.Pause(t.Context(), "deploy\x1b")))
 		report := status.Source{Store: db, Place: "state.db", Engine: engine, Queues: []queue.Queue{
 			measured{name: "stuck", depth: queue.Depth{Messages: 500, OldestAge: 90 * time.Second}},
