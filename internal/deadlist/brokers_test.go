@@ -24,7 +24,8 @@ import (
 
 func TestBulkResendToRabbitMQ(t *testing.T) {
 	url := testenv.RabbitMQ(t).URL
-	want, got := resendThrough(t, func() subscriber.Queue { return rabbitmq.New(url, "requests") }, "rabbitmq.correlation_id")
+	connect := func() subscriber.Queue { return rabbitmq.New(url, "requests") }
+	want, got := resendThrough(t, connect, connect, "rabbitmq.correlation_id")
 	expect.Equal(t, "received", got, want)
 }
 
@@ -38,12 +39,18 @@ func TestBulkResendToPubSub(t *testing.T) {
 	defer subscriptions.Close()
 	topic, err := topics.CreateTopic(t.Context(), &pubsubpb.Topic{Name: "projects/p/topics/requests"})
 	expect.NoError(t, err)
-	_, err = subscriptions.CreateSubscription(t.Context(), &pubsubpb.Subscription{Name: "projects/p/subscriptions/requests", Topic: topic.Name, AckDeadlineSeconds: 600})
-	expect.NoError(t, err)
+	connect := func(subscription string) subscriber.Queue {
+		return pubsub.New(pubsub.Config{Project: "p", Topic: "requests", Subscription: subscription})
+	}
+	subscribe := func(name string) subscriber.Queue {
+		_, err := subscriptions.CreateSubscription(t.Context(), &pubsubpb.Subscription{Name: "projects/p/subscriptions/" + name, Topic: topic.Name, AckDeadlineSeconds: 600})
+		expect.NoError(t, err)
+		return connect(name)
+	}
+	expect.NoError(t, subscribe("requests").Close())
 
-	want, got := resendThrough(t, func() subscriber.Queue {
-		return pubsub.New(pubsub.Config{Project: "p", Topic: "requests", Subscription: "requests"})
-	}, "trace")
+	// The emulator goes on serving the pulls of a subscriber that has stopped, so the test listens on a subscription of its own.
+	want, got := resendThrough(t, func() subscriber.Queue { return connect("requests") }, func() subscriber.Queue { return subscribe("audit") }, "trace")
 	slices.Sort(got) // Pub/Sub promises no order
 	slices.Sort(want)
 	expect.Equal(t, "received", got, want)
@@ -51,7 +58,7 @@ func TestBulkResendToPubSub(t *testing.T) {
 
 // resendThrough has a subscriber make dead letters, and two operators resend
 // them at once. It returns the bodies from the oldest letter on, and as they came again.
-func resendThrough(t *testing.T, connect func() subscriber.Queue, binaryHeader string) (dead, received []string) {
+func resendThrough(t *testing.T, connect, listen func() subscriber.Queue, binaryHeader string) (dead, received []string) {
 	const n, binary = 300, "\xff\x00id"
 	open := func() subscriber.Queue {
 		q := connect()
@@ -85,6 +92,8 @@ func resendThrough(t *testing.T, connect func() subscriber.Queue, binaryHeader s
 		dead = append(dead, *e.Body)
 	}
 
+	receiver := listen()
+	defer receiver.Close()
 	var operators sync.WaitGroup
 	for range 2 {
 		l := listOf(db, open())
@@ -94,7 +103,7 @@ func resendThrough(t *testing.T, connect func() subscriber.Queue, binaryHeader s
 	expect.Equal(t, "letters left", len(entries(t, listOf(db, q), all)), 0)
 
 	// After the last that is due, a moment is given to any that was sent twice.
-	for receiver, wait := open(), time.Minute; ; {
+	for wait := time.Minute; ; {
 		ctx, cancel := context.WithTimeout(t.Context(), wait)
 		deliveries, err := receiver.Receive(ctx, n)
 		cancel()
