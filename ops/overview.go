@@ -105,7 +105,7 @@ func tiles(report status.Report) []tile {
 	all := []tile{{Count: capped(report.DeadLetters), Label: "dead letters", Link: "dead", Alarming: report.DeadLetters > 0}}
 	for _, state := range recipe.States() {
 		if n, ok := report.Runs[state]; ok && state != recipe.Dead {
-			all = append(all, tile{Count: capped(n), Label: string(state), Link: "runs?state=" + string(state)})
+			all = append(all, tile{Count: capped(n), Label: "runs " + string(state), Link: "runs?state=" + string(state)})
 		}
 	}
 	return all

@@ -89,6 +89,8 @@ func split(data []byte) (s stored, rest []byte, err error) {
 	return s, rest, err
 }
 
+func inFormat1(r store.Record) bool { return bytes.IndexByte(r.Data, '\n') < 0 }
+
 // decode reads a record, with its log or without.
 func decode(r store.Record) (Summary, error) {
 	s, body, err := split(r.Data)

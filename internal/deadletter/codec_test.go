@@ -1,6 +1,9 @@
 package deadletter
 
 import (
+	"bytes"
+	"encoding/base64"
+	"fmt"
 	"testing"
 
 	"github.com/subscriber/subscriber/internal/expect"
@@ -21,6 +24,25 @@ func TestLettersOfStoreFormat1AreRead(t *testing.T) {
 		expect.NoError(t, err)
 		expect.Equal(t, data, summary.Original(), want)
 	}
+}
+
+func TestALargeLetterOfFormat1IsListedWholeOnlyOnce(t *testing.T) {
+	db, body := new(store.Memory), bytes.Repeat([]byte("large"), 20_000)
+	data := fmt.Appendf(nil, `{"reason":"rejected","queue":"q","body":%q}`, base64.StdEncoding.EncodeToString(body))
+	expect.NoError(t, db.Write(t.Context(), store.Write{Record: store.Record{ID: "letter:old", Kind: kind, State: state, Attempts: 3, Data: data}})[0])
+	before, err := Get(t.Context(), db, "old")
+	expect.NoError(t, err)
+	var listed []int
+	for range 2 {
+		for summary, err := range List(t.Context(), db, Listing{}) {
+			expect.NoError(t, err)
+			listed = append(listed, len(summary.Letter.Body))
+		}
+	}
+	expect.Equal(t, "bytes of the body in each list", listed, []int{len(body), inline})
+	after, err := Get(t.Context(), db, "old")
+	expect.NoError(t, err)
+	expect.Equal(t, "letter", after.Original(), before.Original())
 }
 
 func FuzzLetterSurvivesTheStore(f *testing.F) {

@@ -17,6 +17,9 @@ const (
 	batchBytes   = 4 << 20
 )
 
+// maxFormat1 is the size above which a letter of store format 1 is worth rewriting.
+const maxFormat1 = 64 << 10
+
 // ErrNotFound is returned when no dead letter or run has the ID.
 var ErrNotFound = errors.New("not found")
 
@@ -47,6 +50,9 @@ func List(ctx context.Context, s store.Store, l Listing) iter.Seq2[Summary, erro
 				yield(Summary{}, err)
 				return
 			}
+			if len(record.Data) > maxFormat1 && inFormat1(record) {
+				rewrite(ctx, s, record, summary)
+			}
 			pending.add(summary, summary.weight > len(record.Data) && l.Whole != nil && l.Whole(summary))
 			if pending.ready() && !pending.flush(ctx, s, yield) {
 				return
@@ -54,6 +60,18 @@ func List(ctx context.Context, s store.Store, l Listing) iter.Seq2[Summary, erro
 		}
 		pending.flush(ctx, s, yield)
 	}
+}
+
+// rewrite moves the body of a large letter of store format 1 to its log, so that
+// only the first list has to read it. If that fails, the next list tries again.
+func rewrite(ctx context.Context, s store.Store, record store.Record, summary Summary) {
+	if record.Holder != "" { // a new version would end its resender's claim
+		return
+	}
+	w := encode(summary.Original())
+	w.Op = store.Patch
+	w.Version = record.Version
+	s.Write(ctx, w)
 }
 
 // A readAhead holds listed letters back, so that those to be read whole take one call together.

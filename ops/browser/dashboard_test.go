@@ -5,11 +5,13 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp"
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/expect"
+	"github.com/subscriber/subscriber/internal/pause"
 	"github.com/subscriber/subscriber/internal/testenv"
 	"github.com/subscriber/subscriber/ops/internal/shop"
 	"github.com/subscriber/subscriber/postgres"
@@ -244,9 +246,10 @@ func approvesAndCancelsFlows(t *testing.T, s *shop.Shop, b *tab) {
 func pausesAndResumesAHandler(t *testing.T, s *shop.Shop, b *tab) {
 	b.visit("")
 	expect.Contains(t, b.press(`button[aria-label="Pause notify"]`), "notify is paused", "notify paused")
-	subscribertest.Eventually(t, "the subscriber has seen the pause", func() bool { return s.Config.Subscriber.Stats()[0].Paused })
+	time.Sleep(pause.MaxAge) // for so long a process may go by what it read before
 	s.Send("notify", subscriber.Message{})
 	s.Kill("invoice", "passes the paused one")
+	b.await("#queues", "backlog of notify")
 	expect.Equal(t, "errors of the paused handler", s.Config.Subscriber.Stats()[0].Errors, 0)
 	expect.Lacks(t, b.press(`button[aria-label="Resume notify"]`), "notify paused")
 	s.AwaitLetters(2)

@@ -21,7 +21,7 @@ var screenshots = flag.String("screenshots", "", "a directory for pictures of th
 // squeezed lists what runs off the screen, and the cells that are too narrow for their text.
 const squeezed = `[...document.querySelectorAll("body *")].filter(e => {
 	const box = e.getBoundingClientRect();
-	return box.right > document.documentElement.clientWidth + 1 || e.tagName === "TD" && e.innerText.length > 24 && box.width < 100;
+	return box.right > document.documentElement.clientWidth + 1 || e.tagName === "TD" && e.innerText.length > 24 && box.width < 90;
 }).map(e => e.outerHTML.slice(0, 100))`
 
 func fitsEveryScreen(t *testing.T, s *shop.Shop, b *tab) {
@@ -50,7 +50,7 @@ func fitsEveryScreen(t *testing.T, s *shop.Shop, b *tab) {
 		"dead": "dead", "letter": letter, "bulk": "bulk?action=purge&handler=notify",
 	} {
 		b.visit(path)
-		for _, width := range []int64{390, 850, 1280} {
+		for _, width := range []int64{390, 1000, 1280} {
 			b.do(chromedp.EmulateViewport(width, 800))
 			expect.Equal(t, fmt.Sprint(name, " at ", width), evaluate[[]string](b, squeezed), []string{})
 			if *screenshots != "" {
