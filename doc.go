@@ -1,5 +1,5 @@
 // Package subscriber runs work from a queue: it receives messages, passes each
-// to the first handler that matches its headers, responds, and deletes it.
+// to the first handler that matches, responds, and deletes it.
 //
 // A [Handler] is a Go function or a command ([Exec]). Both take the same path
 // and the same options. Package recipe chains handlers into durable runs.
@@ -15,6 +15,11 @@
 // A message leaves its queue only when it is handled, or when a copy is safe as
 // a dead letter. It stays held from receipt until then, however long its
 // handler takes. Delivery is at least once, so handlers should be idempotent.
+//
+// # Order
+//
+// A handler runs one message at a time, in queue order, unless it has
+// [MaxConcurrency]. With [Key] it runs many at once, and those of one key in order.
 //
 // # Failures
 //

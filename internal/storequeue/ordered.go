@@ -65,19 +65,14 @@ func (r *OrderedReceiver) recover(ctx context.Context, holder string) (found []s
 	claim := r.claim(store.MaxBatch)
 	claim.Holder = holder
 	claim.Recover = true
-	seen := map[string]bool{}
-	for before := -1; len(seen) > before; { // one answer may not have room for all
-		before = len(seen)
-		claimed, err := r.store.Claim(ctx, claim)
-		if err != nil {
-			return nil, err
-		}
-		for _, record := range claimed.Records {
-			headers, body, err := Decode(&record)
-			if !seen[record.ID] && err == nil && r.ordered(queue.Message{Headers: headers, Body: body}) {
-				found = append(found, record)
-			}
-			seen[record.ID] = true
+	claimed, err := r.store.Claim(ctx, claim)
+	if err != nil {
+		return nil, err
+	}
+	for _, record := range claimed.Records {
+		headers, body, err := Decode(&record)
+		if err == nil && r.ordered(queue.Message{Headers: headers, Body: body}) {
+			found = append(found, record)
 		}
 	}
 	slices.SortStableFunc(found, func(a, b store.Record) int { return a.Created.Compare(b.Created) })
