@@ -121,7 +121,9 @@ func sizeOfAll(t *testing.T, path string) (size int64) {
 
 func TestSpaceIsGivenBackWhenABacklogIsGone(t *testing.T) {
 	t.Parallel()
-	for name, path := range map[string]string{"new": filepath.Join(t.TempDir(), "state.db"), "migrated": released(t)} {
+	notRewritten := backup(t) // as a migration leaves it that had no room for a copy
+	foreign(t, notRewritten, "DELETE FROM items; PRAGMA auto_vacuum = NONE; VACUUM")
+	for name, path := range map[string]string{"new": filepath.Join(t.TempDir(), "state.db"), "migrated": released(t), "not rewritten": notRewritten} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := open(t, path)

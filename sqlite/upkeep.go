@@ -116,7 +116,7 @@ func (w *writer) startShrinking() bool {
 	return w.reserve.full && free > 0 || free >= max(minShrink, used/2)
 }
 
-// shrinkSome reports whether free pages are left.
+// shrinkSome reports whether there is more to do.
 func (w *writer) shrinkSome() bool {
 	c := w.conn
 	if c.canShrink() {
@@ -134,9 +134,10 @@ func (w *writer) shrinkSome() bool {
 	} else if c.pagesInUse() <= maxRewrite {
 		c.rewrite()
 	}
-	if w.emptyLog() {
-		_ = w.reserve.resize(0, minReserve, 0) // or it stays larger than it needs to be
+	if !w.emptyLog() {
+		return w.upkeep.checkpointing
 	}
+	_ = w.reserve.resize(0, minReserve, 0) // or it stays larger than it needs to be
 	return false
 }
 
