@@ -150,6 +150,7 @@ func (b *Backlog) Claim(ctx context.Context, wanted map[string]int) (Claimed, er
 		b.store.ReportFailure(ctx, start, err)
 		return Claimed{}, err
 	}
+	answer.Records = storequeue.Readable(answer.Records)
 	claimed := Claimed{Due: make(map[string]time.Duration, len(answer.Next)), Messages: make([]Entry, len(answer.Records))}
 	for i, d := range b.Receipts.Deliver(answer.Records) {
 		claimed.Messages[i] = Entry{Delivery: d, Line: strings.TrimPrefix(answer.Records[i].Queue, b.prefix)}

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/subscriber/subscriber/internal/envelope"
 	"github.com/subscriber/subscriber/queue"
@@ -75,6 +76,14 @@ func pack(headers map[string]string, body []byte) []byte {
 
 func appendText(data []byte, text string) []byte {
 	return append(binary.AppendUvarint(data, uint64(len(text))), text...)
+}
+
+// Readable drops the records of a kind that only a later release knows. Their
+// leases are left to end, so that a process which can read them gets them.
+func Readable(records []store.Record) []store.Record {
+	return slices.DeleteFunc(records, func(r store.Record) bool {
+		return r.Kind != kindContent && r.Kind != kindBytes && r.Kind != kindUnique && r.Kind != kindCopy
+	})
 }
 
 // Decode returns the message of a record that was read with its log.

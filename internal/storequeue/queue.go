@@ -97,6 +97,7 @@ func (q *Queue) await(ctx context.Context, take func(context.Context) (store.Cla
 	for watching := false; ; watching = true {
 		// The end of ctx is the end of the wait, and no failure of the store.
 		claimed, err := take(context.WithoutCancel(ctx))
+		claimed.Records = Readable(claimed.Records)
 		if err != nil || len(claimed.Records) > 0 {
 			return q.Deliver(claimed.Records), err
 		}

@@ -131,3 +131,15 @@ func TestAReceiptKnowsItsOwnLease(t *testing.T) {
 		expect.NoError(b, err)
 	})
 }
+
+func TestAMessageOfALaterReleaseIsLeftAlone(t *testing.T) {
+	inBubble(t, func(b bubble) {
+		later := store.Record{ID: "later", Kind: "unknown", Queue: "message:jobs", Data: []byte("data")}
+		expect.NoError(b, b.store.Write(b.Context(), store.Write{Record: later})[0])
+		expect.NoError(b, b.queue.Send(b.Context(), queue.Message{Body: []byte("known")}))
+		expect.Equal(b, "bodies", b.drain(), []string{"known"})
+		depth, err := b.queue.Depth(b.Context())
+		expect.NoError(b, err)
+		expect.Equal(b, "messages left", depth.Messages, 1)
+	})
+}
