@@ -89,24 +89,27 @@ func (q earlyAcker) Receive(ctx context.Context, limit int) ([]*subscriber.Deliv
 // An overwriter changes a record whatever its version.
 type overwriter struct{ store.Store }
 
-func (s overwriter) Write(ctx context.Context, writes []store.Write) ([]error, error) {
+func (s overwriter) Write(ctx context.Context, writes ...store.Write) []error {
 	writes = slices.Clone(writes)
 	for i, w := range writes {
 		current, err := storeio.Lookup(ctx, s.Store, w.ID)
 		if err != nil {
-			return nil, err
+			return slices.Repeat([]error{err}, len(writes))
 		}
 		if w.Version > 0 && current.Version > 0 {
 			writes[i].Version = current.Version
 		}
 	}
-	return s.Store.Write(ctx, writes)
+	return s.Store.Write(ctx, writes...)
 }
 
 // unlimited claims with no regard to a queue's limits.
 type unlimited struct{ store.Store }
 
-func (s unlimited) Claim(ctx context.Context, c store.Claim) ([]store.Record, error) {
-	c.Concurrency, c.Interval = 0, 0
+func (s unlimited) Claim(ctx context.Context, c store.Claim) (store.Claimed, error) {
+	c.Asks = slices.Clone(c.Asks)
+	for i, ask := range c.Asks {
+		c.Asks[i] = store.Ask{Queue: ask.Queue, Max: ask.Max}
+	}
 	return s.Store.Claim(ctx, c)
 }

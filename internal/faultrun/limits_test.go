@@ -20,24 +20,24 @@ type witness struct {
 	journal *journal
 }
 
-func (w witness) Claim(ctx context.Context, c store.Claim) ([]store.Record, error) {
+func (w witness) Claim(ctx context.Context, c store.Claim) (store.Claimed, error) {
 	asked := time.Now()
-	records, err := w.Store.Claim(ctx, c)
-	for _, r := range records {
+	answer, err := w.Store.Claim(ctx, c)
+	for _, r := range answer.Records {
 		w.granted(claimed, r, asked)
 	}
-	return records, err
+	return answer, err
 }
 
-func (w witness) Write(ctx context.Context, writes []store.Write) ([]error, error) {
+func (w witness) Write(ctx context.Context, writes ...store.Write) []error {
 	asked := time.Now()
-	results, err := w.Store.Write(ctx, writes)
+	results := w.Store.Write(ctx, writes...)
 	for i, result := range results {
-		if result == nil && writes[i].Op == store.Put && writes[i].Leased {
+		if result == nil && writes[i].Op == store.Put && writes[i].Holder != "" {
 			w.granted(renewed, writes[i].Record, asked)
 		}
 	}
-	return results, err
+	return results
 }
 
 func (w witness) granted(k kind, r store.Record, asked time.Time) {

@@ -152,7 +152,7 @@ func (r *rig) persist(what string, call func(context.Context) error) {
 
 // requestsGone reports whether SimpleMQ has no request left, hidden or not.
 func (r *rig) requestsGone() bool {
-	due, err := r.messages.Due(r.ctx, "message:"+requests)
+	due, err := r.messages.Backlogs(r.ctx, "message:"+requests)
 	r.ok(err)
 	return len(due) == 0
 }
