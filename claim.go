@@ -93,6 +93,9 @@ func (d *dispatcher) backlogAllowsReceiving(src *source) bool {
 		d.yieldPrefetch(src)
 		return false
 	}
+	if b.store.InPlace && !b.known && b.failures == 0 { // a receive would wait for the same store
+		return false
+	}
 	unknown := !b.known || slices.ContainsFunc(b.pending, func(l *line) bool { return l.orphan && l.heir == nil && l.overdue })
 	if wait := time.Second - time.Since(b.startedAt); unknown && wait > 0 { // but a store that hangs stops nothing
 		d.wakeIn(wait)

@@ -8,13 +8,17 @@ type Message = queue.Message
 // A Queue is one queue of a broker. Package queue describes it for those who write one.
 type Queue = queue.Queue
 
-// The types in the methods of a [Queue].
 type (
-	QueueInfo   = queue.Info
-	Delivery    = queue.Delivery
-	Receipt     = queue.Receipt
+	// QueueInfo describes a [Queue].
+	QueueInfo = queue.Info
+	// A Delivery is a message that was received from a [Queue].
+	Delivery = queue.Delivery
+	// A Receipt settles a [Delivery].
+	Receipt = queue.Receipt
+	// A BatchSender is a [Queue] that can take many messages at once.
 	BatchSender = queue.BatchSender
-	RawSender   = queue.RawSender
+	// A RawSender is a [Queue] that can send a message again as it was stored.
+	RawSender = queue.RawSender
 )
 
 // The errors of a [Queue].
