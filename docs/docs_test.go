@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -155,9 +156,20 @@ func TestLinksLeadSomewhere(t *testing.T) {
 			if link[1] != "" {
 				target = filepath.Join(filepath.Dir(page), link[1])
 			}
-			if text := read(t, target); link[2] != "" {
-				expect.Contains(t, strings.ToLower(strings.NewReplacer("# ", "#", " ", "-").Replace(text)), "#"+link[2]+"\n")
+			if _, err := os.Stat(target); err != nil {
+				t.Errorf("%s: %v", page, err)
+			} else if link[2] != "" && !slices.Contains(anchors(read(t, target)), link[2]) {
+				t.Errorf("%s: %s has no heading for #%s", page, target, link[2])
 			}
 		}
 	}
+}
+
+// anchors returns the headings of a page as links name them.
+func anchors(page string) (all []string) {
+	punctuation := regexp.MustCompile(`[^\w -]`)
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)$`).FindAllStringSubmatch(page, -1) {
+		all = append(all, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
+	}
+	return all
 }
