@@ -7,6 +7,7 @@ import (
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/expect"
+	"github.com/subscriber/subscriber/subscribertest"
 )
 
 func TestParseConfigTakesNullsAndEmptyValuesAsDefaults(t *testing.T) {
@@ -16,6 +17,14 @@ func TestParseConfigTakesNullsAndEmptyValuesAsDefaults(t *testing.T) {
 	expect.NoError(t, err)
 	expect.Equal(t, "rates", []float64{float64(c.Request.Rate), float64(c.Handlers[1].Rate)}, []float64{0.5, 0.5})
 	expect.Equal(t, "durations", []time.Duration{c.Request.PollingInterval, c.Handlers[0].Timeout, c.Handlers[1].Timeout}, []time.Duration{0, 0, 90 * time.Second})
+}
+
+func TestASignalHandlerNeedsAnEngine(t *testing.T) {
+	c, err := subscriber.ParseConfig([]byte(`{"handlers": [{"name": "paid", "match": {}, "signal": {"run": ".body", "name": "paid"}}]}`))
+	expect.NoError(t, err)
+	s := subscriber.New(subscribertest.NewQueue("requests"))
+	c.Handlers[0].Register(s)
+	expect.Fails(t, s.Run(t.Context()), "recipe.Engine.Register")
 }
 
 func TestParseConfigListsEveryFaultOnce(t *testing.T) {

@@ -54,16 +54,26 @@ func TestMain(m *testing.M) {
 	})
 }
 
-func TestScripts(t *testing.T) {
-	params := testscript.Params{Dir: "testdata", UpdateScripts: os.Getenv("UPDATE_SCRIPTS") != ""}
+func TestScripts(t *testing.T) { runScripts(t, "testdata") }
+
+func TestScriptsOnServers(t *testing.T) {
+	runScripts(t, "testdata/servers", "DATABASE_URL="+testenv.Postgres(t).Database(t), "AMQP_URL="+testenv.RabbitMQ(t).URL)
+}
+
+// With UPDATE_SCRIPTS set, the files that a script compares with are rewritten.
+func runScripts(t *testing.T, dir string, env ...string) {
+	params := testscript.Params{Dir: dir, UpdateScripts: os.Getenv("UPDATE_SCRIPTS") != ""}
 	params.Setup = func(e *testscript.Env) error {
+		e.Vars = append(e.Vars, env...)
 		e.Setenv("HOME", e.WorkDir)
 		e.Setenv("SIMPLEMQ_SUBSCRIBER_CONFIG", "config.jsonnet")
 		e.Setenv("ADDRESS", fmt.Sprint("127.0.0.1:", testenv.FreePort(t)))
 		e.Setenv("QUEUES", fmt.Sprint("127.0.0.1:", testenv.FreePort(t)))
 		return nil
 	}
-	params.Cmds = map[string]func(*testscript.TestScript, bool, []string){"await": await, "http": request, "capture": capture, "exits": exits, "gone": gone, "signal": sendSignal}
+	params.Cmds = map[string]func(*testscript.TestScript, bool, []string){
+		"await": await, "http": request, "capture": capture, "exits": exits, "gone": gone, "signal": sendSignal,
+	}
 	testscript.Run(t, params)
 }
 

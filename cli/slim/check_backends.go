@@ -66,7 +66,9 @@ func checkKeys(f *strict.Faults, at strict.Path, object any, kind string, types 
 // queues returns the queues that the config gives, in the order of their roles.
 func (c *loaded) queues() (all []backend.Queue) {
 	add := func(role backend.Role, q config.Queue) {
-		if !q.Present() && q.Type+q.APIKey+q.URL == "" && len(c.Requests) < 2 || q.At == "" {
+		// An object with no more than defaults is no queue, except in a list.
+		inList := role == backend.Request && len(c.Requests) > 1
+		if !q.Present() && q.Type+q.APIKey+q.URL == "" && !inList {
 			return
 		}
 		if role == backend.Scheduler {

@@ -1,9 +1,12 @@
 package slim
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
+	"unicode/utf8"
 
 	"github.com/hashicorp/go-envparse"
 	"golang.org/x/text/encoding/unicode"
@@ -22,12 +25,7 @@ func (e *envFile) apply() error {
 	if e.path == "" {
 		return nil
 	}
-	file, err := os.Open(e.path)
-	if err != nil {
-		return fmt.Errorf("--envfile: %w", err)
-	}
-	defer file.Close()
-	values, err := envparse.Parse(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
+	values, err := readEnvFile(e.path)
 	if err != nil {
 		return fmt.Errorf("--envfile %s: %w", e.path, err)
 	}
@@ -54,4 +52,29 @@ func (e *envFile) apply() error {
 		err = errors.Join(err, os.Setenv(name, value))
 	}
 	return err
+}
+
+// unquotedHash finds a "#" inside a value. The parser would cut the value there, and a shell would not.
+var unquotedHash = regexp.MustCompile(`(?m)^[^#=\n]*?([\w./]+)[ \t]*=([^"'#\n]*[^"'#\s])?#`)
+
+func readEnvFile(path string) (map[string]string, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, err
+	}
+	if match := unquotedHash.FindSubmatch(data); match != nil {
+		return nil, fmt.Errorf(`the value of %s has a "#": put the value in quotes, or a space before a comment`, match[1])
+	}
+	values, err := envparse.Parse(bytes.NewReader(data))
+	for name, value := range values {
+		// The parser also drops the last byte of a value such as "café" that a comment follows.
+		if !utf8.ValidString(value) {
+			return nil, fmt.Errorf("the value of %s cannot be read: save the file as UTF-8, and put a comment on a line of its own", name)
+		}
+	}
+	return values, err
 }

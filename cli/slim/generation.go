@@ -3,6 +3,7 @@ package slim
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -51,6 +52,11 @@ func (d *daemon) newGeneration(ctx context.Context, c *loaded, previous *generat
 			return nil, err
 		}
 	case in.receives(c):
+		if previous != nil { // Run would find a fault only once it could end the daemon
+			if err := checkHandlers(ctx, c); err != nil {
+				return nil, err
+			}
+		}
 		g.subscriber = d.newSubscriber(c)
 		register(g.subscriber)
 	}
@@ -71,6 +77,17 @@ func (d *daemon) checkEngine(ctx context.Context, g *generation, reloading bool)
 	}
 	if g.hasRecipes && (reloading || b.alarm != nil || d.in.receives(g.config)) { // or else Run does at once
 		return g.engine.Check(ctx)
+	}
+	return nil
+}
+
+func checkHandlers(ctx context.Context, c *loaded) error {
+	for _, h := range c.Handlers {
+		if checker, ok := h.Handler().(subscriber.Checker); ok && h.Signal == nil {
+			if err := checker.Check(ctx); err != nil {
+				return fmt.Errorf("handler %q: %w", h.Name, err)
+			}
+		}
 	}
 	return nil
 }

@@ -56,3 +56,23 @@ func (in *invocation) runsSkip(ctx context.Context) error {
 	}
 	return in.eachID("skipped a step of", func(id string) error { return engine.Skip(ctx, id) })
 }
+
+func (in *invocation) signal(ctx context.Context) error {
+	_, engine, err := in.openExisting(ctx, forRuns)
+	if err != nil {
+		return err
+	}
+	value, err := in.readBody(ctx, 2)
+	if err != nil {
+		return err
+	}
+	run, name := in.args[0], in.args[1]
+	first, err := engine.Signal(ctx, run, name, value)
+	if err != nil {
+		return err
+	}
+	if !first {
+		in.notef("The run had this signal already, and keeps its first value.")
+	}
+	return in.say("signalled", name, "to", run)
+}

@@ -36,7 +36,7 @@ func (in *invocation) schedulesList(ctx context.Context) (err error) {
 	if err := in.load(ctx, nil, slices.Concat(serving, backEndKeys, actions, []string{"handlers"})...); err != nil {
 		return err
 	}
-	var all []upcoming
+	all := []upcoming{}
 	for _, s := range in.config.Schedules {
 		u, err := nextTimes(s, from, in.flags.count)
 		if err != nil {
@@ -44,16 +44,14 @@ func (in *invocation) schedulesList(ctx context.Context) (err error) {
 		}
 		all = append(all, u)
 	}
-	if !in.flags.json && len(all) > 0 {
-		return in.printSchedules(all)
+	if in.flags.json {
+		return in.printJSON(all)
 	}
-	return printList(in, func(yield func(upcoming, error) bool) {
-		for _, u := range all {
-			if !yield(u, nil) {
-				return
-			}
-		}
-	}, nil, nil)
+	if len(all) == 0 {
+		in.notef("There are none.")
+		return nil
+	}
+	return in.printSchedules(all)
 }
 
 func nextTimes(s config.Schedule, after time.Time, count int) (upcoming, error) {

@@ -63,8 +63,8 @@ func checkResponses(f *strict.Faults, c config.Queue) {
 	if c.ReplyTo && c.Queue != "" {
 		f.Add(c.At.Key("reply_to"), "cannot go with queue; leave it out, since a request's reply_to is always used")
 	}
-	if c.Queue == "" && !c.ReplyTo {
-		f.Add(c.At.Key("queue"), "is required, unless there is reply_to: true")
+	if !c.Present() {
+		f.Add(c.At.Key("queue"), "is required, unless there is reply_to: true, exchange or routing_key")
 	}
 }
 

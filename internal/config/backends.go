@@ -35,8 +35,10 @@ type Queue struct {
 	Endpoint     string `json:"endpoint"`
 }
 
-// Present reports whether a queue is named.
-func (q Queue) Present() bool { return q.Name() != "" || q.ReplyTo }
+// Present reports whether a queue is named, or on RabbitMQ a route that needs none.
+func (q Queue) Present() bool {
+	return q.Name() != "" || q.ReplyTo || q.Exchange != "" || len(q.RoutingKey) > 0
+}
 
 // Kind returns Type, or the default.
 func (q Queue) Kind() string { return cmp.Or(q.Type, "simplemq") }

@@ -51,7 +51,18 @@ func (w Work) Warnings() (lines []string) {
 			}
 		}
 	}
+	for _, h := range w.Handlers {
+		if h.Signal != nil && len(w.Recipes) > 0 && !w.awaits(h.Signal.Name) {
+			lines = append(lines, fmt.Sprintf("%s: no recipe of this config has an await step named %q", h.At.Key("signal.name"), h.Signal.Name))
+		}
+	}
 	return lines
+}
+
+func (w Work) awaits(signal string) bool {
+	return slices.ContainsFunc(w.Recipes, func(r Recipe) bool {
+		return slices.ContainsFunc(r.Steps, func(s Step) bool { return s.Await != nil && s.Name == signal })
+	})
 }
 
 func hasWildcard(value string) bool {

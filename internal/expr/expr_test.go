@@ -85,7 +85,7 @@ func TestLimits(t *testing.T) {
 		"repeat(1)":                          "more than one result",
 		".price * .count":                    "too large",
 		"reduce range(60) as $i (1; [., .])": "gives more than",
-		"reduce range(20000) as $i (1; [.])": "nests deeper",
+		"reduce range(10100) as $i (1; [.])": "nests deeper",
 	} {
 		_, err := compile(t, source).JSON(expr.Document([]byte(`{"price": "x", "count": 2000000000}`)))
 		expect.Fails(t, err, want)
