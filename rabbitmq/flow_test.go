@@ -171,3 +171,33 @@ func (b broker) manyRestarts() {
 		expect.Equal(b, "body", string(d.Body), strconv.Itoa(i))
 	}
 }
+
+// A quickToStale queue finds a message stale after a second, whatever the handlers' timeouts.
+type quickToStale struct{ *rabbitmq.Queue }
+
+func (q quickToStale) Prefetch(slots int, longest time.Duration) {
+	q.Queue.Prefetch(slots, longest)
+	q.StaleAfter(time.Second)
+}
+
+// With an idle handler beside the slow one, the subscriber takes a message that then waits for its slot.
+func (b broker) staleInSubscriber() {
+	const n = 5
+	name := b.declare("quorum")
+	b.publish("", name, numbered(n)...)
+	s := subscriber.New(quickToStale{b.open(name)}, subscriber.WithDiscard(), subscriber.WithLogger(slog.New(slog.DiscardHandler)))
+	s.HandleFunc("idle", subscriber.Match{"job": "none"}, echo)
+	var handled atomic.Int64
+	s.HandleFunc("slow", nil, func(ctx context.Context, req *subscriber.Request) (subscriber.Message, error) {
+		expect.Equal(b, "body", string(req.Body), strconv.FormatInt(handled.Load(), 10))
+		if handled.Load() == 0 {
+			time.Sleep(3 * time.Second)
+		} else {
+			expect.Equal(b, "fetched anew", cmp.Or(req.Header("x-delivery-count"), "0") != "0", true)
+		}
+		handled.Add(1)
+		return subscriber.Message{}, ctx.Err()
+	})
+	defer b.run(s)()
+	subscribertest.Eventually(b, "all are handled", func() bool { return handled.Load() >= n })
+}

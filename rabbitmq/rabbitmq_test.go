@@ -56,6 +56,7 @@ func testNode(t *testing.T, node *testenv.RabbitMQServer) {
 		"ResponseQueue":      broker.responseQueue,
 		"UnroutableResponse": broker.unroutableResponse,
 		"ManyRestarts":       broker.manyRestarts,
+		"StaleInSubscriber":  broker.staleInSubscriber,
 		"ExpiresPolicy":      broker.expiresPolicy,
 		"WaitQueueWithLimit": broker.waitQueueWithLimit,
 	}
