@@ -127,7 +127,16 @@ func (s *RabbitMQServer) Stop(tb testing.TB) {
 // Ctl runs rabbitmqctl on the node.
 func (s *RabbitMQServer) Ctl(tb testing.TB, args ...string) {
 	tb.Helper()
-	if out, err := s.command(filepath.Join(s.scripts, "rabbitmqctl"), args...).CombinedOutput(); err != nil {
+	ctl := func(args ...string) ([]byte, error) {
+		return s.command(filepath.Join(s.scripts, "rabbitmqctl"), args...).CombinedOutput()
+	}
+	out, err := ctl(args...)
+	if err != nil {
+		// A node listens a moment before it takes commands.
+		_, _ = ctl("await_startup")
+		out, err = ctl(args...)
+	}
+	if err != nil {
 		tb.Fatalf("rabbitmqctl %v: %v\n%s", args, err, out)
 	}
 }
