@@ -3,6 +3,7 @@ package recipe
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -84,9 +85,14 @@ func (e *Engine) startWith(ctx context.Context, recipe string, input any, opts [
 	return started, err
 }
 
-// jsonText encodes a value, unless it is bytes or nil.
+// jsonText encodes a value, unless it is JSON text or nil.
 func jsonText(value any) ([]byte, error) {
-	if text, isText := value.([]byte); isText || value == nil {
+	switch text := value.(type) {
+	case nil:
+		return nil, nil
+	case []byte:
+		return text, nil
+	case json.RawMessage:
 		return text, nil
 	}
 	return splice.Marshal(value)
