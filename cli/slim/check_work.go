@@ -61,23 +61,38 @@ func addBelow(f *strict.Faults, at strict.Path, err error) {
 	}
 }
 
+// programExists reports whether an action in a directory would find a program on this machine.
+func programExists(dir, program string) bool {
+	if dir != "" && filepath.Base(program) != program && !filepath.IsAbs(program) {
+		program = dir + string(filepath.Separator) + program
+	}
+	_, err := exec.LookPath(program)
+	return err == nil
+}
+
+// scriptWarnings names the programs that are here and cannot start, such as a script with no #! line.
+func scriptWarnings(ctx context.Context, c *loaded) (lines []string) {
+	for _, a := range c.Work().Actions() {
+		if len(a.Command) == 0 || !programExists(a.Dir, a.Command[0]) {
+			continue
+		}
+		if err := (&subscriber.Exec{Command: a.Command, Dir: a.Dir}).Check(ctx); err != nil {
+			lines = append(lines, a.At.Key(err.Error()))
+		}
+	}
+	return lines
+}
+
 // checkSplit refuses a command line that is written as one word. The program
 // need not exist where the config is checked, and its path may have a space.
 func checkSplit(f *strict.Faults, a config.Action) {
-	exists := func(program string) bool {
-		if a.Dir != "" && filepath.Base(program) != program && !filepath.IsAbs(program) {
-			program = a.Dir + string(filepath.Separator) + program
-		}
-		_, err := exec.LookPath(program)
-		return err == nil
-	}
 	program := a.Command[0]
 	words := strings.Fields(program)
-	if len(words) < 2 || exists(program) {
+	if len(words) < 2 || programExists(a.Dir, program) {
 		return
 	}
 	spaceInDirectory := strings.ContainsAny(words[0], `/\`) && !strings.ContainsAny(filepath.Base(program), " \t")
-	if spaceInDirectory && !exists(words[0]) {
+	if spaceInDirectory && !programExists(a.Dir, words[0]) {
 		return
 	}
 	f.Add(a.At.Key("command"), "there is no program %q, and no shell splits it into words; write the program and each argument apart, ['%s'], or ['sh', '-c', …]",

@@ -113,7 +113,7 @@ func (in *invocation) validate(ctx context.Context) error {
 	if err := in.load(ctx, in.checkDaemon); err != nil {
 		return err
 	}
-	for _, warning := range in.config.Work().Warnings() {
+	for _, warning := range slices.Concat(in.config.Work().Warnings(), scriptWarnings(ctx, in.config)) {
 		in.notef("warning: %s", warning)
 	}
 	return in.say(in.flags.configPath, "is valid")
