@@ -39,7 +39,7 @@ func (w *worker) call(run *flow.Run) (flow.Run, flow.Task) {
 		return w.commit(*stop, nil)
 	}
 
-	a := &attempt{worker: w, run: *run, log: w.logger(run)}
+	a := &attempt{worker: w, run: run, log: w.logger(run)}
 	if c.spec.begin != nil {
 		tx, err := c.spec.begin(ctx, a)
 		if err != nil {
@@ -70,7 +70,7 @@ func (w *worker) attempt(ctx context.Context, c *call, a *attempt) flow.Returned
 		ctx, cancel = context.WithTimeoutCause(ctx, a.run.Deadline.Sub(e.now()), errDeadline)
 		defer cancel()
 	}
-	ctx, span := e.startStepSpan(ctx, &a.run)
+	ctx, span := e.startStepSpan(ctx, a.run)
 	began := time.Now()
 	start := e.now()
 	settings := runner.Attempt{Name: c.label, Timeout: c.spec.timeout, Log: a.log, Taking: w.scheduler.stages.Taking}
@@ -107,7 +107,7 @@ func (w *worker) invoke(ctx context.Context, c *call, a *attempt) error {
 	if c.handler == nil {
 		return c.spec.function(ctx, a)
 	}
-	run := &a.run
+	run := a.run
 	request := &subscriber.Request{ID: run.ID, Queue: c.queue, Attempt: run.Attempts, Log: a.log, MaxOutput: maxOutput, Env: map[string]string{
 		"SIMPLEMQ_RUN_ID": run.ID, "SIMPLEMQ_CORRELATION_ID": run.Correlation, "SIMPLEMQ_RECIPE": run.Recipe,
 		"SIMPLEMQ_STEP": run.Step, "SIMPLEMQ_IDEMPOTENCY_KEY": idempotencyKey(run.ID, run.Label()),

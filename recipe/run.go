@@ -32,12 +32,12 @@ type Run[In any] struct {
 // AnyRun is a [*Run] with any type of input.
 type AnyRun interface{ state() *flow.Run }
 
-func (r *Run[In]) state() *flow.Run { return &r.attempt.run }
+func (r *Run[In]) state() *flow.Run { return r.attempt.run }
 
 // An attempt is one call of a step.
 type attempt struct {
 	worker *worker
-	run    flow.Run
+	run    *flow.Run
 	log    *slog.Logger
 	output output
 	tx     store.OwnedTx // of a Transact

@@ -45,6 +45,7 @@ func failureOf(run *flow.Run) error {
 func (e *Engine) Wait(ctx context.Context, id string) (Status, error) {
 	ended := e.local.watch(id)
 	defer e.local.unwatch(id, ended)
+	load := e.storage.load
 	pause := 10 * time.Millisecond
 	timer := time.NewTimer(pause)
 	defer timer.Stop()
@@ -52,7 +53,8 @@ func (e *Engine) Wait(ctx context.Context, id string) (Status, error) {
 		var err error
 		if !e.local.atWork(id) { // or its worker will tell
 			var run flow.Run
-			run, err = e.loadEnded(ctx, id)
+			run, err = load(ctx, id)
+			load = e.loadIfEnded
 			if err == nil && !run.State.Live() {
 				return statusOf(&run), failureOf(&run)
 			}
@@ -72,8 +74,8 @@ func (e *Engine) Wait(ctx context.Context, id string) (Status, error) {
 	}
 }
 
-// loadEnded reads the whole of a run only if it has ended, since it may be large.
-func (e *Engine) loadEnded(ctx context.Context, id string) (flow.Run, error) {
+// loadIfEnded is for polling. It reads the whole of a run only if it has ended, since it may be large.
+func (e *Engine) loadIfEnded(ctx context.Context, id string) (flow.Run, error) {
 	records, err := e.storage.peek(ctx, flow.IDPrefix+id)
 	if err != nil {
 		return flow.Run{}, err

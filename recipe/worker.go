@@ -133,7 +133,7 @@ func (w *worker) consider(ctx context.Context, run *flow.Run) (event flow.Event,
 			event = flow.Considered{Cause: w.engine.runner.Cause(fmt.Errorf("panic: %v", p))}
 		}
 	}()
-	a := &attempt{worker: w, run: *run, log: w.logger(run)}
+	a := &attempt{worker: w, run: run, log: w.logger(run)}
 	holds := true
 	var until time.Time
 	var err error

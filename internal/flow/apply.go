@@ -3,6 +3,7 @@ package flow
 import (
 	"bytes"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/subscriber/subscriber/store"
@@ -76,10 +77,22 @@ type machine struct {
 	task    Task
 }
 
+// Machines are reused, since each is large and every step needs one.
+var machines = sync.Pool{New: func() any { return new(machine) }}
+
+func (m *machine) recycle() {
+	*m = machine{}
+	machines.Put(m)
+}
+
 // Apply returns what an event makes of a run. It changes nothing but the spare
 // capacity of r.Log, so only the latest result from one run may be used.
 func Apply(r Run, event Event, env Env) (Run, Effects, error) {
-	m := &machine{Run: r, env: env, used: r.Used()}
+	m := machines.Get().(*machine)
+	defer m.recycle()
+	m.Run = r
+	m.env = env
+	m.used = r.Used()
 	m.mine = r.Version == 0 || r.Holder != "" && r.Holder == env.Holder
 	if err := event.apply(m); err != nil {
 		return r, Effects{}, err
