@@ -166,7 +166,7 @@ func (d *dispatcher) claim(src *source, wanted map[string]int) {
 		jobs[i].matchLine(m.Line)
 	}
 	if len(claimed.Due) > 0 {
-		d.readPauses()
+		d.refreshPauses()
 	}
 	d.event(func() {
 		b.claiming = false

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/subscriber/subscriber/internal/drain"
@@ -35,6 +36,8 @@ type dispatcher struct {
 	sources []*source
 	pauses  *pause.Cache // nil without a store
 	chores  sync.WaitGroup
+
+	slowPauseRead atomic.Pointer[time.Time] // when the store last took long to say what is paused
 
 	// These outlast stages.Taking by a moment; see shutDown.
 	receiving, moving       context.Context
@@ -137,7 +140,7 @@ func (d *dispatcher) receive(ctx context.Context, src *source, number, limit int
 		jobs[i].match()
 	}
 	if len(jobs) > 0 {
-		d.readPauses()
+		d.refreshPauses()
 		d.metrics.noteReceived(ctx, src, deliveries)
 	}
 	d.event(func() {

@@ -3,15 +3,12 @@ package subscriber
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/subscriber/subscriber/internal/backlog"
-	"github.com/subscriber/subscriber/internal/pause"
 	"github.com/subscriber/subscriber/internal/queueclient"
 	"github.com/subscriber/subscriber/internal/runner"
-	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/queue"
 )
 
@@ -102,42 +99,4 @@ func (src *source) prefetchFor(handlers []*handler) {
 		}
 	}
 	p.Prefetch(max(slots, 1), longest)
-}
-
-// watchPauses follows the pauses in the store while they matter. An idle subscriber reads them when a message comes.
-func (d *dispatcher) watchPauses() {
-	for wake.Sleep(d.stages.Taking, pause.MaxAge) {
-		d.mu.Lock()
-		matter := d.jobs > 0 || len(d.paused) > 0
-		d.mu.Unlock()
-		if matter {
-			d.readPauses()
-		}
-	}
-}
-
-func (d *dispatcher) readPauses() {
-	if d.pauses == nil {
-		return
-	}
-	paused := d.pauses.Get(d.stages.Taking)
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if !maps.EqualFunc(paused, d.paused, time.Time.Equal) {
-		d.applyPauses(paused)
-		d.advance()
-	}
-}
-
-func (d *dispatcher) applyPauses(paused pause.Set) {
-	d.paused = paused
-	for name, l := range d.lanes {
-		now := paused.Has(name.name)
-		if l.registered && now && !l.paused {
-			d.runner.Log.Info("handler paused; its messages wait in the store", "handler", name.name)
-		} else if l.registered && !now && l.paused {
-			d.runner.Log.Info("handler resumed", "handler", name.name)
-		}
-		l.paused = now
-	}
 }

@@ -155,6 +155,24 @@ func TestAnIdleSubscriberNoticesALostStore(t *testing.T) {
 	})
 }
 
+// A hungStore answers no read.
+type hungStore struct{ store.Store }
+
+func (hungStore) Get(ctx context.Context, _ ...string) ([]store.Record, error) {
+	<-ctx.Done()
+	return nil, ctx.Err()
+}
+
+func TestAStoreThatHangsDoesNotSlowHandlersThatNeedNone(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.put("a", 300)
+		s := r.subscriber(subscriber.WithStore(hungStore{r.store}))
+		s.Handle("a", nil, r.echo(0, nil))
+		start(r, s)
+		expect.Between(r, "time", r.drain(), 0, 15*time.Second) // 300 round trips, and one wait for the store
+	})
+}
+
 // A countingQueue is one whose broker counts each message that is given back.
 type countingQueue struct {
 	subscriber.Queue

@@ -55,6 +55,7 @@ func testNode(t *testing.T, node *testenv.RabbitMQServer) {
 		"ResponseRoutes":     broker.responseRoutes,
 		"ResponseQueue":      broker.responseQueue,
 		"UnroutableResponse": broker.unroutableResponse,
+		"Keys":               broker.keysThroughHandovers,
 		"ManyRestarts":       broker.manyRestarts,
 		"StaleInSubscriber":  broker.staleInSubscriber,
 		"ExpiresPolicy":      broker.expiresPolicy,

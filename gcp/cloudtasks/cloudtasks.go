@@ -28,7 +28,7 @@ func New(c Config) *Queue {
 
 // Info describes the queue.
 func (q *Queue) Info() subscriber.QueueInfo {
-	return subscriber.QueueInfo{System: "gcp_cloud_tasks", Name: q.client.config.Queue, MaxSize: maxTask, Delays: true, CountsReturns: true}
+	return subscriber.QueueInfo{System: "gcp_cloud_tasks", Name: q.client.config.Queue, MaxSize: maxTask, Delays: true, CountsReturns: true, Unordered: true}
 }
 
 // Check asks Cloud Tasks whether the queue exists.

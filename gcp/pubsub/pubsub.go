@@ -103,7 +103,7 @@ func resolve(project, kind, name string) resource {
 // Info describes the queue. It does not claim Delays, since Pub/Sub counts each
 // release as a delivery, and a subscriber can hold the message itself.
 func (q *Queue) Info() subscriber.QueueInfo {
-	return subscriber.QueueInfo{System: "gcp_pubsub", Name: q.name, MaxSize: maxPublish, CountsReturns: true}
+	return subscriber.QueueInfo{System: "gcp_pubsub", Name: q.name, MaxSize: maxPublish, CountsReturns: true, Unordered: true}
 }
 
 func (q *Queue) client() (*api.TopicAdminClient, error) {
