@@ -15,7 +15,7 @@ import (
 )
 
 // quickAction is how long the browser waits for one resend or purge before it is shown the progress instead.
-const quickAction = 3 * time.Second
+const quickAction = 10 * time.Second
 
 type deadPage struct {
 	Filter  deadlist.Filter

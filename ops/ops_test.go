@@ -157,7 +157,7 @@ func TestListsArePagedInBothDirections(t *testing.T) {
 		for query != "" {
 			page := c.page(list + query)
 			n += strings.Count(page, item)
-			if previous != "" {
+			if previous != "" && !strings.Contains(query, "search") { // a slow search ends its page early
 				expect.Equal(t, "the page before", find(c.page(list+find(page, `rel="prev" href="`)), `rel="next" href="`), previous)
 			}
 			query = find(page, `rel="next" href="`)
@@ -231,8 +231,6 @@ func TestAlertRulesNameMetricsThatExist(t *testing.T) {
 	s.Start(shop.Billing, "b", shop.Order{})
 	s.Await("b", recipe.Dead)
 	c.post("/ui/pause", "action=pause&name=invoice")
-	subscribertest.Eventually(t, "the pause is reported", func() bool { return strings.Contains(c.page("/metrics"), "_paused{") })
-	metrics := c.page("/metrics")
 
 	rules, err := os.ReadFile("alerts.yml")
 	expect.NoError(t, err)
@@ -240,10 +238,11 @@ func TestAlertRulesNameMetricsThatExist(t *testing.T) {
 	expect.Equal(t, "selectors that were understood", len(selectors), strings.Count(string(rules), "simplemq_"))
 	for _, selector := range selectors {
 		labels, name, matcher := selector[1], selector[2], selector[3]
-		series := regexp.MustCompile(`(?m)^` + name + `\b.*` + matcher + `.*`).FindString(metrics)
-		if series == "" {
-			t.Errorf("there is no %s{%s}", name, matcher)
-		}
+		var series string
+		subscribertest.Eventually(t, "there is "+name+"{"+matcher+"}", func() bool {
+			series = regexp.MustCompile(`(?m)^` + name + `\b.*` + matcher + `.*`).FindString(c.page("/metrics"))
+			return series != ""
+		})
 		for label := range strings.FieldsSeq(strings.ReplaceAll(labels, ",", "")) {
 			expect.Contains(t, series, label+`="`)
 		}

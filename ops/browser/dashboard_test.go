@@ -143,15 +143,16 @@ func findsOneOrder(t *testing.T, s *shop.Shop, b *tab) {
 
 	expect.Contains(t, b.visit(""), "ConnectionRefusedError: the mail server is down")
 	for _, c := range []struct{ list, field, typed, want string }{
-		{"runs", "search", "ord-4712 ", "1 run,"},
+		{"runs", "search", "ord-4712 ", "bill billing dead"},
 		{"dead", "search", "ord-4712 ", "billing › collect"},
-		{"dead", "handler", "Invoice ", "1 dead letter,"},
-		{"dead", "cause", "service unavailable ", "1 dead letter,"},
-		{"dead", "search", "åSA'S ord-4711 ", "1 dead letter,"},
+		{"dead", "handler", "Invoice ", "invoice rejected"},
+		{"dead", "cause", "service unavailable ", "billing › collect"},
+		{"dead", "search", "åSA'S ord-4711 ", "invoice rejected"},
 	} {
 		b.visit(c.list)
 		b.do(chromedp.SendKeys(fmt.Sprintf("input[name=%q]", c.field), c.typed))
 		expect.Contains(t, b.press(".filter button"), c.want)
+		expect.Equal(t, "matches of "+c.typed, b.count("article, tbody tr"), 1)
 	}
 	b.press("article h3 a")
 	expect.Equal(t, "body", b.text("#body"), padding+" Åsa's ORD-4711 "+padding)
@@ -159,6 +160,7 @@ func findsOneOrder(t *testing.T, s *shop.Shop, b *tab) {
 
 func keepsItsPlaceInAList(t *testing.T, s *shop.Shop, b *tab) {
 	expect.NoError(t, s.Config.Engine.Pause(t.Context(), "price"))
+	time.Sleep(pause.MaxAge) // for so long a process may go by what it read before
 	s.Start(shop.Billing, "started-first", shop.Order{Items: 1})
 	s.Await("started-first", recipe.Waiting)
 	for i := range 60 {
@@ -246,7 +248,7 @@ func approvesAndCancelsFlows(t *testing.T, s *shop.Shop, b *tab) {
 func pausesAndResumesAHandler(t *testing.T, s *shop.Shop, b *tab) {
 	b.visit("")
 	expect.Contains(t, b.press(`button[aria-label="Pause notify"]`), "notify is paused", "notify paused")
-	time.Sleep(pause.MaxAge) // for so long a process may go by what it read before
+	time.Sleep(pause.MaxAge)
 	s.Send("notify", subscriber.Message{})
 	s.Kill("invoice", "passes the paused one")
 	b.await("#queues", "backlog of notify")

@@ -60,13 +60,13 @@ type Gate struct {
 	sent, limit atomic.Int64
 }
 
-// Allow makes the gate fail all but n more messages.
+// Allow makes the gate throttle all but n more messages.
 func (g *Gate) Allow(n int) { g.limit.Store(g.sent.Load() + int64(n) + 1) }
 
 // Send implements [subscriber.Queue].
 func (g *Gate) Send(ctx context.Context, m subscriber.Message) error {
 	if g.sent.Load()+1 == g.limit.Load() {
-		return errors.New("the queue is slow")
+		return queue.ErrThrottled
 	}
 	g.sent.Add(1)
 	return g.Queue.Send(ctx, m)
