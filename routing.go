@@ -23,7 +23,8 @@ func (j *job) match() {
 		return
 	}
 	j.forBacklog = e.handler.alwaysMoves(j.source)
-	if j.key, err = e.handler.keyOf(j.delivery.Message); err != nil {
+	j.key, err = e.handler.keyOf(j.delivery.Message)
+	if err != nil {
 		j.refuse(ReasonRejected, err)
 		j.unmatched.respond = e.handler.respond
 		j.unmatched.handler = e.handler.name

@@ -158,7 +158,8 @@ func (r *receipt) onOurClock(serverTime int64) time.Time {
 
 func (r *receipt) Ack(ctx context.Context) error {
 	err := r.queue.call(ctx, http.MethodDelete, r.id, nil, new(message.DeleteMessageOK))
-	if err = meaning(err, subscriber.ErrLeaseLost, http.StatusNotFound); errors.Is(err, subscriber.ErrLeaseLost) {
+	err = meaning(err, subscriber.ErrLeaseLost, http.StatusNotFound)
+	if errors.Is(err, subscriber.ErrLeaseLost) {
 		return nil // gone already
 	}
 	return err
