@@ -3,29 +3,17 @@
 package faultrun
 
 import (
-	"context"
-	"slices"
 	"testing"
 	"time"
-
-	"github.com/subscriber/subscriber"
-	"github.com/subscriber/subscriber/internal/storeio"
-	"github.com/subscriber/subscriber/store"
 )
 
-// A defect is put into the workers to show that the checks can fail.
-type defect string
-
-const (
-	earlyAck       defect = "early ack"
-	noVersionCheck defect = "no version check"
-	noLimits       defect = "no limits"
-)
+// steady is a lease that no busy machine lets lapse.
+const steady = time.Minute
 
 func TestFindsBrokenAckOrder(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, plan{defect: earlyAck, rate: payRate})
-	<-r.feed(r.draw(50, 0), 0)
+	<-r.feed(r.draw(mix{messages: 50}), 0)
 	r.killInHandler()
 	r.must("the request queue to empty", r.requestsGone) // so what is missing is lost, and not late
 	r.finish(time.Second).mustFind(t, unanswered)
@@ -34,18 +22,18 @@ func TestFindsBrokenAckOrder(t *testing.T) {
 func TestFindsBrokenVersionCheck(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, plan{defect: noVersionCheck, rate: payRate})
-	bait := r.bait(r.drawRun())
-	r.pause(bait)
+	bait := r.orderBait()
+	r.pause(bait, lease)
 	await(waitLimit, func() bool { return len(r.beginners(bait, closeStep)) > 1 })
 	r.finish(time.Second).mustFind(t, ranAgain)
 }
 
 func TestFindsBrokenLimits(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, plan{defect: noLimits, rate: 0.1})
+	r := newRig(t, plan{defect: noLimits, lease: steady, rate: 0.1})
 	var baits []job
 	for range 2 * payConcurrency {
-		baits = append(baits, r.bait(r.drawRun()))
+		baits = append(baits, r.orderBait())
 	}
 	for _, bait := range baits {
 		r.holder(bait)
@@ -56,60 +44,47 @@ func TestFindsBrokenLimits(t *testing.T) {
 	r.finish(time.Second).mustFind(t, overConcurrency, overRate)
 }
 
-func (d defect) queue(q subscriber.Queue) subscriber.Queue {
-	if d == earlyAck {
-		return earlyAcker{q}
+func TestFindsBrokenKeys(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, plan{defect: noKeys, lease: steady})
+	run := r.bait(r.drawBooking(), succeeds, byStart, reserveStep)
+	keyed := r.bait(r.drawKeyed(), flaky, byPostgres, "")
+	for _, pair := range [][2]job{{run, r.drawBooking()}, {keyed, r.drawKeyed()}} {
+		bait := pair[0]
+		r.holder(bait)
+		next := r.follow(bait, pair[1])
+		r.must(next.Key+" to pass "+bait.Key, func() bool { return len(r.beginners(next, bait.GateAt)) > 0 })
+		r.release(bait)
 	}
-	return q
+	r.finish(waitLimit).mustFind(t, runsOutOfOrder, runsAtOnce, messagesOutOfOrder, messagesAtOnce)
 }
 
-func (d defect) store(s store.Store) store.Store {
-	switch d {
-	case noVersionCheck:
-		return overwriter{s}
-	case noLimits:
-		return unlimited{s}
+func TestFindsBrokenFlows(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, plan{defect: badFlows, lease: steady})
+	// Each waits at its first step until it is signalled, so that none times out first.
+	for key, f := range map[string]fate{"done": succeeds, "failed": rejected, dropsSignal: succeeds, deniesSignal: succeeds} {
+		bait := r.bait(job{Key: key, kind: booking}, f, byStart, reserveStep)
+		r.must("the signal for "+key, func() bool { return r.mail.missing([]job{bait}) == 0 })
+		r.release(bait)
 	}
-	return s
+	r.awaitTicks(2)
+	r.finish(waitLimit).mustFind(t, signalLost, signalTaken, notUndone, undoOrder, doneUndone, tickTwice)
 }
 
-// An earlyAcker deletes each message before it is answered.
-type earlyAcker struct{ subscriber.Queue }
-
-func (q earlyAcker) Receive(ctx context.Context, limit int) ([]*subscriber.Delivery, error) {
-	deliveries, err := q.Queue.Receive(ctx, limit)
-	for _, d := range deliveries {
-		if d.Ack(ctx) == nil {
-			d.Lease = 0
-		}
-	}
-	return deliveries, err
+func TestFindsBrokenReload(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, plan{defect: badReload, lease: steady, rate: payRate})
+	r.reloadInWork()
+	<-r.feed(r.draw(mix{messages: 10}), 0)
+	r.finish(waitLimit).mustFind(t, staleHandler, cutShort)
 }
 
-// An overwriter changes a record whatever its version.
-type overwriter struct{ store.Store }
-
-func (s overwriter) Write(ctx context.Context, writes ...store.Write) []error {
-	writes = slices.Clone(writes)
-	for i, w := range writes {
-		current, err := storeio.Lookup(ctx, s.Store, w.ID)
-		if err != nil {
-			return slices.Repeat([]error{err}, len(writes))
-		}
-		if w.Version > 0 && current.Version > 0 {
-			writes[i].Version = current.Version
-		}
+func TestFindsBlindWitness(t *testing.T) {
+	c := checker{verdict: &verdict{violations: map[rule][]string{}}}
+	for range 4 {
+		c.all = append(c.all, &call{run: "unleased", began: time.Now()})
 	}
-	return s.Store.Write(ctx, writes...)
-}
-
-// unlimited claims with no regard to a queue's limits.
-type unlimited struct{ store.Store }
-
-func (s unlimited) Claim(ctx context.Context, c store.Claim) (store.Claimed, error) {
-	c.Asks = slices.Clone(c.Asks)
-	for i, ask := range c.Asks {
-		c.Asks[i] = store.Ask{Queue: ask.Queue, Max: ask.Max}
-	}
-	return s.Store.Claim(ctx, c)
+	c.checkWitnesses()
+	c.verdict.mustFind(t, unwitnessed)
 }

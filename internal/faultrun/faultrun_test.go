@@ -12,7 +12,7 @@ import (
 )
 
 var (
-	full = flag.Bool("full", false, "run 50,000 messages and 5,000 runs")
+	full = flag.Bool("full", false, "run 50,000 messages and 10,000 runs")
 	seed = flag.Uint64("seed", 1, "the seed of the jobs and the faults")
 	soak = flag.Duration("soak", 0, "run the soak test for this long")
 )
@@ -30,12 +30,18 @@ func TestMain(m *testing.M) {
 
 func TestFaults(t *testing.T) {
 	t.Parallel()
-	messages, runs, rounds, gap := 1500, 150, 1, time.Second
-	if *full {
-		messages, runs, rounds, gap = 50_000, 5000, 4, 4*time.Second
+	r := newRig(t, plan{rabbit: true, failing: true, rate: payRate})
+	load := mix{messages: 1200, keyed: 300, orders: 120, bookings: 120}
+	rounds, gap := 1, time.Second
+	faults := []func(){
+		r.killInHandler, r.killInStep, r.killInUndo, r.killInKeyed, r.pauseInHandler, r.pauseInStep,
+		r.restartPostgres, r.restartRabbit, r.reloadInWork,
 	}
-	r := newRig(t, plan{rabbit: true, failingQueue: true, rate: payRate})
-	faults := []func(){r.killInHandler, r.killInStep, r.pauseInHandler, r.pauseInStep, r.restartPostgres, r.restartRabbit}
+	if *full {
+		load = mix{messages: 40_000, keyed: 10_000, orders: 5000, bookings: 5000}
+		rounds, gap = 4, 4*time.Second
+		faults = append(faults, r.pauseInUndo, r.pauseInKeyed)
+	}
 	var schedule []func()
 	for range rounds {
 		r.dice.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
@@ -43,13 +49,14 @@ func TestFaults(t *testing.T) {
 	}
 
 	// Each fault has its own share of the jobs, so all come under load on a machine of any speed.
-	jobs := r.draw(messages, runs)
+	jobs := r.draw(load)
 	for i, fault := range schedule {
 		fed := r.feed(jobs[i*len(jobs)/len(schedule):(i+1)*len(jobs)/len(schedule)], gap)
 		time.Sleep(gap / 3)
 		fault()
 		<-fed
 	}
+	r.awaitTicks(1)
 	r.finish(time.Minute).mustBeClean(t)
 	for _, failure := range failures {
 		if r.front.count(failure) == 0 {

@@ -47,7 +47,8 @@ type front struct {
 func (f *front) storm() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.bursting, f.burstEnds = true, time.Now().Add(300*time.Millisecond)
+	f.bursting = true
+	f.burstEnds = time.Now().Add(300 * time.Millisecond)
 	f.hangs = map[string]bool{http.MethodGet: true, http.MethodPost: true, http.MethodDelete: true}
 }
 
@@ -58,9 +59,11 @@ func (f *front) draw(method string) (drawn failure, status int, delay time.Durat
 	case !f.failing:
 		drawn = none
 	case f.bursting || time.Now().Before(f.burstEnds):
-		drawn, f.bursting = throttled, false
+		drawn = throttled
+		f.bursting = false
 	case f.hangs[method]:
-		drawn, f.hangs[method] = hung, false
+		drawn = hung
+		f.hangs[method] = false
 	case n < 10:
 		drawn = serverError
 	case n < 15:

@@ -13,32 +13,40 @@ import (
 type kind string
 
 const (
-	began   kind = "began" // a handler or a step
-	ended   kind = "ended"
-	claimed kind = "claimed" // a run, on the limited queue
-	renewed kind = "renewed"
-	sampled kind = "sampled"
+	began    kind = "began" // a handler, a step or an undo
+	ended    kind = "ended"
+	claimed  kind = "claimed" // a run, on the limited queue
+	lost     kind = "lost"    // a reply of the store
+	reloaded kind = "reloaded"
+	sampled  kind = "sampled"
 )
 
 // An event is one line of a worker's journal.
 type event struct {
-	Kind    kind      `json:"kind"`
-	At      time.Time `json:"at"`
-	Key     string    `json:"key,omitempty"`
-	Run     string    `json:"run,omitempty"`
-	Step    string    `json:"step,omitempty"` // "" for a handler
-	Attempt int       `json:"attempt,omitempty"`
-	Saw     []entry   `json:"saw,omitempty"`  // the run's data, as a step began
-	Asked   time.Time `json:"asked,omitzero"` // when the call to the store began
+	Kind       kind      `json:"kind"`
+	At         time.Time `json:"at"`
+	Key        string    `json:"key,omitempty"`
+	Run        string    `json:"run,omitempty"`
+	Step       string    `json:"step,omitempty"` // "" for a handler
+	Call       int       `json:"call,omitempty"`
+	Generation int       `json:"generation,omitempty"` // of the handlers
+	Saw        []entry   `json:"saw,omitempty"`        // the run's data, as a step began
+	Leased     time.Time `json:"leased,omitzero"`      // the call's lease is certain until then
+	Succeeded  bool      `json:"succeeded,omitempty"`
+	CutShort   string    `json:"cut_short,omitempty"` // why its context ended, unless that was a lost lease
+
+	Asked     time.Time `json:"asked,omitzero"` // when the claim began
+	Recovered bool      `json:"recovered,omitempty"`
 
 	Heap       int `json:"heap,omitempty"`
 	Goroutines int `json:"goroutines,omitempty"`
 }
 
-// An entry is an item of a run's data: a step's name and attempt, or a join's count.
+// An entry is an item of a run's data: a step's name and call, a join's count or a signal's value.
 type entry struct {
-	Type string `json:"type"`
-	ID   int    `json:"id"`
+	Type  string `json:"type"`
+	ID    int    `json:"id"`
+	Value int    `json:"value,omitempty"`
 }
 
 // A journal is a file of one process. An event is one unbuffered write, so it survives kill -9.

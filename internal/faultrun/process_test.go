@@ -24,7 +24,8 @@ type process struct {
 func (r *rig) spawn() {
 	p := &process{name: fmt.Sprint("worker-", len(r.processes)+1), exited: make(chan struct{})}
 	setup := r.setup
-	setup.Journal, p.log = filepath.Join(r.dir, p.name+".journal"), filepath.Join(r.dir, p.name+".log")
+	setup.Journal = filepath.Join(r.dir, p.name+".journal")
+	p.log = filepath.Join(r.dir, p.name+".log")
 	encoded, err := json.Marshal(setup)
 	r.ok(err)
 	p.journal.file, err = os.Create(setup.Journal)
@@ -52,6 +53,10 @@ func (r *rig) spawn() {
 		p.kill()
 		_ = p.journal.file.Close()
 	})
+}
+
+func (r *rig) awaitStart(p *process) {
+	r.must(p.name+" to start", func() bool { return len(p.logTail()) > 0 })
 }
 
 func (p *process) kill() {
@@ -96,4 +101,14 @@ func (r *rig) stopWorkers() {
 func (r *rig) events(p *process) []event {
 	r.ok(p.journal.catchUp())
 	return p.journal.events
+}
+
+func (r *rig) eventsOf(p *process, k kind) (found []event) {
+	events := r.events(p)
+	for i := range events {
+		if events[i].Kind == k {
+			found = append(found, events[i])
+		}
+	}
+	return found
 }

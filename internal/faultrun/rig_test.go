@@ -3,13 +3,16 @@
 package faultrun
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"math"
 	"math/rand/v2"
 	"net/http/httptest"
 	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -32,9 +35,11 @@ const (
 
 // A plan says what a rig is made of.
 type plan struct {
-	rabbit, failingQueue, sample bool
-	rate                         float64
-	defect                       defect
+	rabbit, sample bool
+	failing        bool          // SimpleMQ's calls fail, and the store's replies are lost
+	lease          time.Duration // in the store, if not the default
+	rate           float64
+	defect         defect
 }
 
 // A rig is the servers, the workers, and the producer and consumer around them.
@@ -54,56 +59,92 @@ type rig struct {
 	database *postgres.Store
 	engine   *recipe.Engine // never runs
 
-	toSimpleMQ, toRabbit outbox
-	mail                 mailbox
+	lostReplies atomic.Int64 // to the rig's own calls
 
-	setup     worker
-	processes []*process
-	drawn     int
-	jobs      []job
-	faults    map[string]int
+	ways     []way // those that any message can take
+	outboxes map[way]outbox
+	lineEnds map[string]chan struct{} // closed once the last job of a line is sent
+	mail     mailbox
+
+	setup       setup
+	processes   []*process
+	drawn       int
+	jobs        []job
+	reloadBaits []job
+	faults      map[string]int
 }
 
 func newRig(t *testing.T, p plan) *rig {
-	r := &rig{t: t, ctx: t.Context(), dir: t.ArtifactDir(), dice: rand.New(rand.NewPCG(*seed, 0)), messages: new(store.Memory), faults: map[string]int{}}
-	r.mail.answers, r.mail.sent = map[string][]answer{}, map[string]time.Time{}
-	r.mail.dead, r.mail.cancelled = map[string]int{}, map[string]time.Time{}
-	r.postgres = testenv.Postgres(t)
-	r.setup = worker{Postgres: r.postgres.Database(t), Rate: p.rate, Defect: p.defect, Sample: p.sample}
-	r.database = postgres.New(r.setup.Postgres)
-	r.engine = recipe.NewEngine(r.database)
-	r.engine.Lease = lease
-	t.Cleanup(func() { _ = r.database.Close() })
-
-	r.front = &front{
-		next:    &simplemq.Server{Store: r.messages, APIKey: apiKey, VisibilityTimeout: lease, Log: slog.New(slog.DiscardHandler)},
-		failing: p.failingQueue, dice: rand.New(rand.NewPCG(*seed, 1)), counts: map[failure]int{},
+	r := &rig{
+		t: t, ctx: t.Context(), dir: t.ArtifactDir(), dice: rand.New(rand.NewPCG(*seed, 0)),
+		outboxes: map[way]outbox{}, lineEnds: map[string]chan struct{}{}, faults: map[string]int{},
+		setup: setup{Lease: cmp.Or(p.lease, lease), Rate: p.rate, Defect: p.defect, Lossy: p.failing, Sample: p.sample},
+		mail: mailbox{
+			offered: map[string]time.Time{}, sent: map[string]time.Time{}, told: map[string]answers{},
+			answers: map[string][]answer{}, dead: map[string]int{}, cancelled: map[string]time.Time{},
+		},
 	}
-	server := httptest.NewServer(r.front)
-	t.Cleanup(server.Close)
-	r.setup.SimpleMQ = server.URL
-
+	r.startPostgres()
+	r.startSimpleMQ(p.failing)
 	if p.rabbit {
-		r.rabbit = testenv.RabbitMQ(t)
-		r.setup.RabbitMQ = r.rabbit.URL
-		r.toRabbit = newOutbox(r.own(rabbitmq.New(r.rabbit.URL, requests)))
-		r.collect(rabbitmq.New(r.rabbit.URL, responses), r.noteResponse)
+		r.startRabbit()
 	}
-	// The rig reaches the server's queues from behind, where no call fails.
-	r.toSimpleMQ = newOutbox(r.own(storequeue.InMemory(r.messages, requests)))
-	r.collect(storequeue.InMemory(r.messages, responses), r.noteResponse)
-	r.collect(storequeue.InMemory(r.messages, deadLetters), r.noteDeadLetter)
 	t.Cleanup(r.tasks.Wait)
 
 	for range workers {
 		r.spawn()
 	}
 	for _, p := range r.processes {
-		r.must(p.name+" to start", func() bool { return len(p.logTail()) > 0 })
+		r.awaitStart(p)
 	}
 	r.start = time.Now()
 	t.Logf("seed %d", *seed)
 	return r
+}
+
+func (r *rig) startPostgres() {
+	r.postgres = testenv.Postgres(r.t)
+	r.setup.Postgres = r.postgres.Database(r.t)
+	r.database = postgres.New(r.setup.Postgres)
+	r.t.Cleanup(func() { _ = r.database.Close() })
+
+	records := r.setup.Defect.senderStore(r.database)
+	if r.setup.Lossy {
+		records = lossy{Store: records, oneIn: 30, onLoss: func() { r.lostReplies.Add(1) }}
+	}
+	r.engine = recipe.NewEngine(records)
+	r.engine.Lease = r.setup.Lease
+	r.engine.Add((&worker{setup: r.setup}).booking())
+	r.open(byStart, r.startRun)
+	r.open(byPostgres, sendOnceTo(r.own(storequeue.New(records, r.database.Queue(storeRequests).Info(), lease))))
+	if r.setup.Defect != earlyAck { // the early ack is put only on SimpleMQ
+		r.ways = append(r.ways, byPostgres)
+	}
+}
+
+func (r *rig) startSimpleMQ(failing bool) {
+	r.messages = new(store.Memory)
+	r.front = &front{
+		next:    &simplemq.Server{Store: r.messages, APIKey: apiKey, VisibilityTimeout: lease, Log: slog.New(slog.DiscardHandler)},
+		failing: failing, dice: rand.New(rand.NewPCG(*seed, 1)), counts: map[failure]int{},
+	}
+	server := httptest.NewServer(r.front)
+	r.t.Cleanup(server.Close)
+	r.setup.SimpleMQ = server.URL
+
+	// The rig reaches the server's queues from behind, where no call fails.
+	r.open(bySimpleMQ, sendTo(r.own(storequeue.InMemory(r.messages, requests))))
+	r.ways = append(r.ways, bySimpleMQ)
+	r.collect(storequeue.InMemory(r.messages, responses), r.noteResponse)
+	r.collect(storequeue.InMemory(r.messages, deadLetters), r.noteDeadLetter)
+}
+
+func (r *rig) startRabbit() {
+	r.rabbit = testenv.RabbitMQ(r.t)
+	r.setup.RabbitMQ = r.rabbit.URL
+	r.open(byRabbitMQ, sendTo(r.own(rabbitmq.New(r.rabbit.URL, requests))))
+	r.ways = append(r.ways, byRabbitMQ)
+	r.collect(rabbitmq.New(r.rabbit.URL, responses), r.noteResponse)
 }
 
 func (r *rig) own(q subscriber.Queue) subscriber.Queue {
@@ -161,12 +202,19 @@ func (r *rig) requestsGone() bool {
 func (r *rig) finish(patience time.Duration) *verdict {
 	for left := math.MaxInt; left > 0; {
 		before := left
-		if !await(patience, func() bool { left = r.workLeft(); return left < before }) {
+		progress := func() bool {
+			left = r.workLeft()
+			return left < before
+		}
+		if !await(patience, progress) {
 			break
 		}
 		time.Sleep(100 * time.Millisecond)
 	}
 	took := time.Since(r.start)
+	for _, p := range r.processes {
+		r.awaitStart(p) // until then it cannot drain
+	}
 	r.stopWorkers()
 	v := r.judge()
 	r.report(v, took)
@@ -174,16 +222,42 @@ func (r *rig) finish(patience time.Duration) *verdict {
 }
 
 func (r *rig) workLeft() int {
-	counts, err := r.engine.Counts(r.ctx)
-	if err != nil { // its connections are from before a crash
-		return math.MaxInt
-	}
 	left := r.mail.missing(r.jobs)
-	if counts[recipe.Running]+counts[recipe.Waiting] > 0 {
-		left++
+	for _, j := range r.jobs {
+		if j.kind == booking { // it has no response
+			left++
+		}
+	}
+	for _, state := range slices.DeleteFunc(recipe.States(), func(s recipe.State) bool { return !s.Ended() }) {
+		ended, err := r.engine.Count(r.ctx, recipe.Filter{Recipe: string(booking), State: state}, 0)
+		if err != nil { // its connections are from before a crash
+			return math.MaxInt
+		}
+		left -= ended
 	}
 	if !r.requestsGone() {
 		left++
 	}
 	return left
+}
+
+// awaitTicks waits until the schedule has started some runs for a tick after now.
+func (r *rig) awaitTicks(runs int) {
+	now := time.Now().UTC().Format(time.RFC3339)
+	r.must("the schedule to fire", func() bool {
+		byTick := map[string][]string{}
+		for _, p := range r.processes {
+			for _, e := range r.eventsOf(p, began) {
+				_, tick, _ := strings.Cut(e.Run, "@")
+				if tick <= now || slices.Contains(byTick[tick], e.Run) {
+					continue
+				}
+				byTick[tick] = append(byTick[tick], e.Run)
+				if len(byTick[tick]) == runs {
+					return true
+				}
+			}
+		}
+		return false
+	})
 }

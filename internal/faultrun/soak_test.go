@@ -27,12 +27,15 @@ func TestSoak(t *testing.T) {
 	if *soak < time.Minute {
 		t.Fatal("-soak must be a minute or more")
 	}
-	r := newRig(t, plan{rabbit: true, failingQueue: true, sample: true, rate: payRate})
+	r := newRig(t, plan{rabbit: true, failing: true, sample: true, rate: payRate})
 	for round := range int(*soak / soakRound) {
 		if round%3 == 0 {
 			r.storm()
 		}
-		<-r.feed(r.draw(1000, 100), soakRound)
+		fed := r.feed(r.draw(mix{messages: 800, keyed: 200, orders: 100, bookings: 50}), soakRound)
+		time.Sleep(soakRound / 2)
+		r.reload()
+		<-fed
 	}
 	end := time.Now()
 	r.finish(time.Minute).mustBeClean(t)
@@ -41,7 +44,8 @@ func TestSoak(t *testing.T) {
 		var heap, goroutines []int
 		for _, e := range r.events(p) {
 			if e.Kind == sampled && e.At.After(r.start) && e.At.Before(end) { // only under load
-				heap, goroutines = append(heap, e.Heap), append(goroutines, e.Goroutines)
+				heap = append(heap, e.Heap)
+				goroutines = append(goroutines, e.Goroutines)
 			}
 		}
 		if len(heap) < 20 {
@@ -76,7 +80,8 @@ func TestFlatFindsALeak(t *testing.T) {
 	var steady, leaking []int
 	for i := range 100 {
 		n := min(10*i, 200) + 300*(i%7/6) // a warm-up, and bursts
-		steady, leaking = append(steady, n), append(leaking, n+i)
+		steady = append(steady, n)
+		leaking = append(leaking, n+i)
 	}
 	if !flat(steady, goroutineSlack) || flat(leaking, goroutineSlack) {
 		t.Errorf("want only the first to be flat: %v and %v", floors(steady), floors(leaking))
@@ -86,7 +91,7 @@ func TestFlatFindsALeak(t *testing.T) {
 // sample first has the clients close their idle connections. Those stay for 90 s
 // after a burst, with two goroutines each, and would hide a small leak or mimic
 // one. A leaked connection is not idle, and still counts.
-func (w *worker) sample(ctx context.Context, clients []*simplemq.Queue) {
+func (w *worker) sample(ctx context.Context, clients ...*simplemq.Queue) {
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	for tick := time.Tick(500 * time.Millisecond); ctx.Err() == nil; <-tick {
 		for _, q := range clients {

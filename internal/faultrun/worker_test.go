@@ -16,11 +16,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/subscriber/subscriber"
+	"github.com/subscriber/subscriber/internal/storequeue"
 	"github.com/subscriber/subscriber/postgres"
 	"github.com/subscriber/subscriber/rabbitmq"
 	"github.com/subscriber/subscriber/recipe"
 	"github.com/subscriber/subscriber/simplemq"
-	"github.com/subscriber/subscriber/store"
 )
 
 const (
@@ -29,38 +29,45 @@ const (
 
 	requests, responses, deadLetters = "requests", "responses", "dead-letters"
 
-	// lease is that of a run, and SimpleMQ's visibility timeout.
+	// lease is SimpleMQ's visibility timeout, and by default that of a run and of the PostgreSQL queue.
 	lease = 2 * time.Second
 	// No handler or step takes this long, even across a pause.
 	timeout = 5 * time.Minute
 
-	payQueue, payStep = "payments", "pay"
-	payConcurrency    = 4
-	payRate           = 100
+	payQueue       = "payments"
+	payConcurrency = 4
+	payRate        = 100
 )
 
 // Faults use up attempts, and must not change a job's fate.
 var persistent = subscriber.Retry{MaxAttempts: 1000, Backoff: 50 * time.Millisecond, MaxBackoff: 500 * time.Millisecond}
 
-var errPlanned = errors.New("a planned failure")
-
-// A worker is a program such as a user would write, on the public API alone.
-type worker struct {
+// A setup is what a worker is started with.
+type setup struct {
 	SimpleMQ, RabbitMQ, Postgres string // URLs
 	Journal                      string
+	Lease                        time.Duration
 	Rate                         float64
 	Defect                       defect
-	Sample                       bool
-
-	journal *journal
+	Lossy, Sample                bool
 }
 
-func work(setup string) error {
+// A worker is a program such as a user would write. SIGHUP reloads its handlers and its engine.
+type worker struct {
+	setup   setup
+	journal *journal
+	store   *witness
+
+	responses, deadLetters *simplemq.Queue
+	subscribers            map[way]*subscriber.Subscriber
+}
+
+func work(encoded string) error {
 	var w worker
-	if err := json.Unmarshal([]byte(setup), &w); err != nil {
+	if err := json.Unmarshal([]byte(encoded), &w.setup); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(w.Journal, os.O_WRONLY|os.O_APPEND, 0)
+	file, err := os.OpenFile(w.setup.Journal, os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
 		return err
 	}
@@ -75,53 +82,134 @@ func work(setup string) error {
 }
 
 func (w *worker) run(ctx context.Context) error {
-	database := postgres.New(w.Postgres)
+	database := postgres.New(w.setup.Postgres)
 	defer database.Close()
-	var records store.Store = witness{w.Defect.store(database), w.journal}
-	var clients []*simplemq.Queue
-	queue := func(name string) subscriber.Queue {
-		q := simplemq.New(name, apiKey, simplemq.WithURL(w.SimpleMQ))
-		clients = append(clients, q)
-		return q
+	records := w.setup.Defect.store(database)
+	if w.setup.Lossy {
+		records = lossy{Store: records, oneIn: 200, onLoss: func() { w.journal.note(event{Kind: lost}) }}
 	}
-	options := func(responses subscriber.Queue) []subscriber.Option {
-		return []subscriber.Option{
-			subscriber.WithStore(records), subscriber.WithResponseQueue(responses), subscriber.WithDeadLetterQueue(queue(deadLetters)),
-			subscriber.WithLogger(slog.New(slog.NewTextHandler(os.Stderr, nil))),
-		}
+	w.store = newWitness(records, w.journal)
+
+	queue := func(name string) *simplemq.Queue {
+		return simplemq.New(name, apiKey, simplemq.WithURL(w.setup.SimpleMQ))
 	}
-
-	engine := recipe.NewEngine(records, options(queue(responses))...)
-	engine.Lease = lease
-	engine.Queue(payQueue, recipe.Limit{Concurrency: payConcurrency, Rate: subscriber.Rate(w.Rate)})
-	engine.Add(w.order())
-
+	w.responses = queue(responses)
+	w.deadLetters = queue(deadLetters)
+	overHTTP := queue(requests)
+	// This is database.Queue, with the witness in between and a shorter lease.
+	inStore := storequeue.New(w.store, database.Queue(storeRequests).Info(), w.setup.Lease)
+	defer inStore.Close()
+	w.subscribers = map[way]*subscriber.Subscriber{
+		bySimpleMQ: subscriber.New(w.setup.Defect.queue(overHTTP), w.options(w.responses)...),
+		byPostgres: subscriber.New(inStore, w.options(w.responses)...),
+	}
+	if w.setup.RabbitMQ != "" {
+		in := rabbitmq.New(w.setup.RabbitMQ, requests)
+		defer in.Close()
+		out := rabbitmq.New(w.setup.RabbitMQ, responses, rabbitmq.Responses())
+		defer out.Close()
+		w.subscribers[byRabbitMQ] = subscriber.New(in, w.options(out)...)
+	}
+	if w.setup.Sample {
+		go w.sample(ctx, overHTTP, w.responses, w.deadLetters)
+	}
 	group, ctx := errgroup.WithContext(ctx)
-	subscribe := func(requests, responses subscriber.Queue) {
-		s := subscriber.New(w.Defect.queue(requests), options(responses)...)
-		handle := func(f fate, more ...subscriber.HandlerOption) {
-			more = append(more, subscriber.Respond(), subscriber.MaxConcurrency(32), subscriber.Timeout(timeout))
-			s.Handle(string(f), subscriber.Match{"route": string(f)}, subscriber.JSON(w.handle), more...)
-		}
-		handle(succeeds)
-		handle(rejected)
-		handle(flaky, subscriber.Retries(persistent))
-		handle(exhausted, subscriber.Retries(subscriber.Retry{MaxAttempts: 3, Backoff: persistent.Backoff}))
-		engine.Subscribe(s, "order", subscriber.Match{"route": "run"}, subscriber.Respond())
+	group.Go(func() error { return w.serve(ctx, group) })
+	return group.Wait()
+}
+
+// storeRequests has a name of its own, since a backlog belongs to a queue's name.
+const storeRequests = "stored-requests"
+
+func (w *worker) options(responses subscriber.Queue) []subscriber.Option {
+	return []subscriber.Option{
+		subscriber.WithStore(w.store), subscriber.WithResponseQueue(responses), subscriber.WithDeadLetterQueue(w.deadLetters),
+		subscriber.WithLogger(slog.New(slog.NewTextHandler(os.Stderr, nil))),
+	}
+}
+
+// serve starts the subscribers and an engine in the group, and reloads them on each SIGHUP.
+func (w *worker) serve(ctx context.Context, group *errgroup.Group) error {
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, syscall.SIGHUP)
+	current := w.newGeneration(0)
+	current.start(ctx, group)
+	for via, s := range w.subscribers {
+		current.register(s, via)
 		group.Go(func() error { return s.Run(ctx) })
 	}
-	subscribe(queue(requests), queue(responses))
-	if w.RabbitMQ != "" {
-		in, out := rabbitmq.New(w.RabbitMQ, requests), rabbitmq.New(w.RabbitMQ, responses, rabbitmq.Responses())
-		defer in.Close()
-		defer out.Close()
-		subscribe(in, out)
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-hangUps:
+		}
+		next := w.newGeneration(current.number + 1)
+		next.start(ctx, group)
+		if err := next.replace(ctx, current); err != nil {
+			return err
+		}
+		current = next
+		w.journal.note(event{Kind: reloaded, Generation: current.number})
 	}
-	group.Go(func() error { return engine.Run(ctx) })
-	if w.Sample {
-		go w.sample(ctx, clients)
+}
+
+// A generation is the handlers and the engine between two reloads.
+type generation struct {
+	worker *worker
+	number int
+	engine *recipe.Engine
+	drain  context.CancelFunc
+}
+
+func (w *worker) newGeneration(number int) *generation {
+	g := &generation{worker: w, number: number, engine: recipe.NewEngine(w.store, w.options(w.responses)...)}
+	g.engine.Lease = w.setup.Lease
+	g.engine.Queue(payQueue, recipe.Limit{Concurrency: payConcurrency, Rate: subscriber.Rate(w.setup.Rate)})
+	g.engine.Add(w.order(), w.booking(), recipe.New(tickRecipe, w.steps(tickSteps...)...))
+	g.engine.Schedule(recipe.Schedule{Name: w.setup.Defect.scheduleName(), Cron: "@every 1s", Recipe: tickRecipe})
+	return g
+}
+
+func (g *generation) start(ctx context.Context, group *errgroup.Group) {
+	ctx, g.drain = context.WithCancel(ctx)
+	group.Go(func() error {
+		if err := g.engine.Run(ctx); !errors.Is(err, context.Canceled) { // a reload may come before it has started
+			return err
+		}
+		return nil
+	})
+}
+
+func (g *generation) replace(ctx context.Context, old *generation) error {
+	defer old.drain()
+	if g.worker.setup.Defect == badReload {
+		old.engine.Abort()
+		return nil
 	}
-	return group.Wait()
+	for via, s := range g.worker.subscribers {
+		if err := s.Reload(ctx, func(next *subscriber.Subscriber) { g.register(next, via) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (g *generation) register(s *subscriber.Subscriber, via way) {
+	handle := func(route string, more ...subscriber.HandlerOption) {
+		more = append(more, subscriber.Respond(), subscriber.MaxConcurrency(32), subscriber.Timeout(timeout))
+		s.Handle(route, subscriber.Match{"route": route}, subscriber.JSON(g.handle), more...)
+	}
+	handle(string(succeeds))
+	handle(string(rejected))
+	handle(string(flaky), subscriber.Retries(persistent))
+	handle(string(exhausted), subscriber.Retries(subscriber.Retry{MaxAttempts: 3, Backoff: persistent.Backoff}))
+	g.engine.Subscribe(s, string(order), subscriber.Match{"route": string(order)}, subscriber.Respond())
+	if via == byPostgres {
+		line := func(m subscriber.Message) (string, error) { return m.Header("line"), nil }
+		handle(keyedRoute, subscriber.Key(line), subscriber.Retries(persistent))
+		g.engine.Subscribe(s, string(booking), subscriber.Match{"route": string(booking)})
+	}
 }
 
 // A reply is the body of a response: a handler's, or a run's final message.
@@ -130,82 +218,7 @@ type reply struct {
 	Data []entry `json:"data,omitempty"`
 }
 
-func (w *worker) handle(ctx context.Context, req *subscriber.Request, j job) (reply, error) {
-	defer w.attempt(event{Key: j.Key, Attempt: req.Attempt})()
-	return reply{Key: j.Key}, j.do(ctx, req.Attempt)
-}
-
-// attempt notes a beginning, and returns the function that notes its end.
-func (w *worker) attempt(e event) (end func()) {
-	e.Kind = began
-	w.journal.note(e)
-	e.Kind, e.Saw = ended, nil
-	return func() { w.journal.note(e) }
-}
-
-func (j job) do(ctx context.Context, attempt int) error {
-	if j.Gate != "" { // it ignores ctx, so that a worker that has lost its lease has a result to write
-		await(timeout, func() bool { _, err := os.Stat(j.Gate); return err != nil })
-		return nil
-	}
-	select {
-	case <-time.After(j.Work):
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	switch {
-	case j.Fate == rejected:
-		return subscriber.Reject(errPlanned)
-	case j.Fate == exhausted, j.Fate == flaky && attempt == 1:
-		return errPlanned
-	}
-	return nil
-}
-
-// The steps of the two recipes. A job's work and fate come at payStep and packStep.
-const (
-	fanStep, resumeStep, closeStep, packStep = "items", "resume", "close", "pack"
-	joinEntry                                = "sub-sequence.item.processed"
-)
-
-var (
-	orderSteps = []string{"open", fanStep, resumeStep, payStep, closeStep}
-	itemSteps  = []string{"pick", packStep}
-)
-
-func (w *worker) order() *recipe.Recipe {
-	var item *recipe.Recipe
-	steps := func(names []string) (specs []*recipe.StepSpec) {
-		for _, name := range names {
-			spec := recipe.Step(name, w.step)
-			switch name {
-			case fanStep:
-				spec = recipe.Each(name, item, func(ctx context.Context, run *recipe.Run[job]) ([]job, error) {
-					return run.Input.Items, w.step(ctx, run)
-				})
-			case payStep:
-				spec.On(payQueue)
-			}
-			specs = append(specs, spec.Retry(persistent).Timeout(timeout))
-		}
-		return specs
-	}
-	item = recipe.New("item", steps(itemSteps)...)
-	return recipe.New("order", steps(orderSteps)...)
-}
-
-// step signs the run's data with its attempt, which shows later which attempt was checkpointed.
-func (w *worker) step(ctx context.Context, run *recipe.Run[job]) error {
-	saw := make([]entry, len(run.Data()))
-	for i, data := range run.Data() {
-		if err := json.Unmarshal(data, &saw[i]); err != nil {
-			return subscriber.Reject(err)
-		}
-	}
-	defer w.attempt(event{Key: run.Input.Key, Run: run.ID, Step: run.Step, Attempt: run.Attempt, Saw: saw})()
-	run.Append(entry{run.Step, run.Attempt})
-	if run.Step == payStep || run.Step == packStep {
-		return run.Input.do(ctx, run.Attempt)
-	}
-	return nil
+func (g *generation) handle(ctx context.Context, req *subscriber.Request, j job) (reply, error) {
+	call := event{Key: j.Key, Call: newCallID(), Generation: g.number}
+	return reply{Key: j.Key}, g.worker.call(ctx, call, j, req.Attempt)
 }
