@@ -48,7 +48,7 @@ round_trip bin/simplemq-subscriber
 mkdir program && cd program
 go mod init example.com/program
 go get "$module@$commit"
-awk '/^```go/ { copy = 1; next } /^```/ && copy { exit } copy' "$repo/README.md" >main.go
+awk '/^```go/ { copy = 1; next } /^```/ && copy { exit } copy' "$repo/docs/library.md" >main.go
 go mod tidy
 [ "$(go run .)" = HELLO ]
 echo "the package, the command and the library work"
