@@ -28,6 +28,9 @@ func (e *Engine) nextDue(ctx context.Context) (time.Duration, error) {
 	})
 	soonest := never
 	for queue, next := range claimed.Next {
+		if e.isPausedSchedule(ctx, queue) {
+			continue
+		}
 		in := next.In
 		if e.queues[queue] == nil {
 			in, _ = e.visitIn(ctx, queue, in)

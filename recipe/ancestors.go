@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/subscriber/subscriber"
@@ -26,7 +25,7 @@ const (
 // families is what an engine knows of the families whose children it works on.
 type families struct {
 	mu        sync.Mutex
-	alerts    map[string]*alert
+	wakeUps   map[string]*wakeUp
 	lineages  map[lineageKey]*lineage
 	stops     int64 // the version of stopsRecord that the lineages are from
 	checkedAt time.Time
@@ -40,8 +39,8 @@ type lineage struct {
 	loading   wake.Lock
 	loaded    bool
 	stop      *flow.Stop
-	parent    *flow.Run   // with only the fields that name its own family
-	knowsUndo atomic.Bool // all ancestors know that the family has something to undo
+	parent    *flow.Run // with only the fields that name its own family
+	knowsUndo bool      // all ancestors know that the family has something to undo
 }
 
 // orderFromAbove returns the order to stop that a run's ancestors have for it, or nil.
@@ -62,7 +61,7 @@ func (e *Engine) clearWithAncestors(ctx context.Context, run *flow.Run, undoable
 	if err != nil || l.stop != nil || !undoable {
 		return l.stop, err
 	}
-	return nil, e.tellOfUndo(ctx, run, l)
+	return nil, e.reportUndo(ctx, run)
 }
 
 func (e *Engine) refreshLineages(ctx context.Context) error {
@@ -138,28 +137,26 @@ func (e *Engine) lineageOf(ctx context.Context, child *flow.Run) (*lineage, erro
 	return l, nil
 }
 
-func (e *Engine) tellOfUndo(ctx context.Context, child *flow.Run, l *lineage) error {
-	if l.knowsUndo.Load() {
-		return nil
+// reportUndo tells a child's ancestors that it has something to undo, unless they know.
+func (e *Engine) reportUndo(ctx context.Context, child *flow.Run) error {
+	l, err := e.lineageOf(ctx, child)
+	if err != nil {
+		return err
 	}
 	l.loading.Lock()
 	defer l.loading.Unlock()
-	if l.knowsUndo.Load() {
+	if l.knowsUndo {
 		return nil
 	}
 	if l.parent.Family != "" {
-		above, err := e.lineageOf(ctx, l.parent)
-		if err != nil {
-			return err
-		}
-		if err := e.tellOfUndo(ctx, l.parent, above); err != nil {
+		if err := e.reportUndo(ctx, l.parent); err != nil {
 			return err
 		}
 	}
-	_, err := e.command(ctx, child.ParentID, flow.ChildHasUndo{Family: child.Family})
+	_, err = e.command(ctx, child.ParentID, flow.ChildHasUndo{Family: child.Family})
 	if err != nil && !errors.Is(err, subscriber.ErrNotFound) {
 		return err
 	}
-	l.knowsUndo.Store(true)
+	l.knowsUndo = true
 	return nil
 }

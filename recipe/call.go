@@ -31,7 +31,7 @@ func (w *worker) call(run *flow.Run) (flow.Run, flow.Task) {
 	if ctx.Err() != nil {
 		return w.commit(flow.Postponed{}, nil)
 	}
-	stop, err := w.engine.clearWithAncestors(ctx, run, c.spec.undo != nil)
+	stop, err := w.engine.clearWithAncestors(ctx, run, run.AtUndoableStep())
 	if err != nil {
 		return w.postpone(run, err)
 	}

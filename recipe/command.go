@@ -101,11 +101,11 @@ func (e *Engine) commanded(ctx context.Context, before, after *flow.Run) {
 
 // committed tells this process of any change of a run.
 func (e *Engine) committed(ctx context.Context, before, after *flow.Run) {
-	if f := before.Fanout; f != nil && f.Waits() && !after.Quiet {
+	if f := before.Fanout; f != nil && f.Waits() && !after.ByParent {
 		family := before.FamilyID(f.Label)
 		stopped, _ := before.Stops(family)
 		stops, _ := after.Stops(family)
-		if stops && (!stopped || after.NoUndo != before.NoUndo) {
+		if stops != stopped || stops && after.NoUndo != before.NoUndo {
 			e.announceStop(ctx)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 
 	"github.com/subscriber/subscriber"
@@ -37,12 +38,14 @@ func (w *worker) commit(event flow.Event, tx store.OwnedTx) (flow.Run, flow.Task
 		}
 		w.commits++
 		p.run.Stamp = w.holder + "." + strconv.Itoa(w.commits)
-		err := w.write(ctx, p.run.Encode(p.effects), tx)
+		lostReply, err := w.write(ctx, &p, tx)
 		joined.done()
 		if err == nil {
 			return w.adopt(p, p.run)
 		}
-		unanswered = append(unanswered, p)
+		if lostReply {
+			unanswered = append(unanswered, p)
+		}
 
 		returned, isCall := event.(flow.Returned)
 		switch {
@@ -67,7 +70,7 @@ func (w *worker) commit(event flow.Event, tx store.OwnedTx) (flow.Run, flow.Task
 			}
 		}
 		if stored.Holder != w.holder {
-			w.reportLate(ctx, event, tx != nil, stored)
+			w.reportLate(ctx, event, tx != nil, stored.Place(), unanswered)
 			return w.run, flow.NoTask
 		}
 		w.run = stored
@@ -97,16 +100,16 @@ func (e *Engine) othersFinishRuns(ctx context.Context, recipe string) bool {
 }
 
 // propose applies an event. If that ends a child, and a sibling is about to wake
-// the parent, the child joins that alert, whose done must be called after the write.
-func (w *worker) propose(event flow.Event) (p proposal, joined *alert) {
+// the parent, the child joins that wake-up, whose done must be called after the write.
+func (w *worker) propose(event flow.Event) (p proposal, joined *wakeUp) {
 	env := w.env()
 	p.run, p.effects, _ = flow.Apply(w.run, event, env) // only commands are refused
-	if p.effects.Task != flow.WakeParent || !p.effects.Write || w.alert != nil {
+	if p.effects.Task != flow.WakeParent || !p.effects.Write || w.wakeUp != nil {
 		return p, nil
 	}
-	alert, isNew := w.engine.families.join(p.run.Family, p.run.State != flow.Done)
+	shared, isNew := w.engine.families.join(p.run.Family, p.run.State != flow.Done)
 	if isNew {
-		w.alert = alert
+		w.wakeUp = shared
 		return p, nil
 	}
 	ending := p.effects
@@ -115,15 +118,29 @@ func (w *worker) propose(event flow.Event) (p proposal, joined *alert) {
 		p.effects.Op, p.effects.After = ending.Op, ending.After
 	}
 	p.effects.Write = true
-	return p, alert
+	return p, shared
 }
 
 // write repeats a write until the store has answered it. A transaction gets one try.
-func (w *worker) write(ctx context.Context, write store.Write, tx store.OwnedTx) error {
-	if tx != nil {
-		return w.writeIn(ctx, tx, write)
+// lostReply says that a try may have been applied, whatever the last one's answer is.
+func (w *worker) write(ctx context.Context, p *proposal, tx store.OwnedTx) (lostReply bool, err error) {
+	if p.effects.GainsUndo && w.run.Family != "" {
+		err := health.Outlast(ctx, func() error { return w.engine.reportUndo(ctx, &w.run) })
+		if err != nil {
+			return false, err
+		}
 	}
-	return health.Outlast(ctx, func() error { return w.engine.storage.Write(ctx, write)[0] })
+	write := p.run.Encode(p.effects)
+	if tx != nil {
+		err = w.writeIn(ctx, tx, write)
+		return !errors.Is(err, store.ErrConflict), err
+	}
+	tries := 0
+	err = health.Outlast(ctx, func() error {
+		tries++
+		return w.engine.storage.Write(ctx, write)[0]
+	})
+	return tries > 1, err
 }
 
 func (w *worker) writeIn(ctx context.Context, tx store.OwnedTx, write store.Write) error {
@@ -226,9 +243,14 @@ func (w *worker) extend(ctx context.Context) (flow.Run, error) {
 }
 
 // reportLate keeps a worker's own trouble from costing the run an attempt, once another has taken it over.
-func (w *worker) reportLate(ctx context.Context, event flow.Event, rolledBack bool, stored flow.Run) {
+func (w *worker) reportLate(ctx context.Context, event flow.Event, rolledBack bool, place flow.Place, unanswered []proposal) {
 	w.logger(&w.run).Warn("another worker has taken the run over")
-	late := flow.ReturnedLate{Place: stored.Place()} // if the run has moved on, that may be by our own checkpoint
+	// A checkpoint whose reply was lost has counted an attempt at the next step, which this worker never made.
+	movedByUs := slices.ContainsFunc(unanswered, func(p proposal) bool { return p.run.Place() == place })
+	if place != w.run.Place() && !movedByUs {
+		return
+	}
+	late := flow.ReturnedLate{Place: place}
 	if returned, ok := event.(flow.Returned); ok && late.Place == w.run.Place() {
 		switch {
 		case returned.Err == nil && returned.Fanout == nil && !rolledBack:

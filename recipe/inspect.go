@@ -37,7 +37,7 @@ func (e *Engine) Inspect(ctx context.Context, id string) (Status, error) {
 		}
 	}
 	if run.Blocked {
-		holder, err := read(ctx, e.storage, func(ctx context.Context) (string, error) { return e.storage.store.KeyHolder(ctx, run.LineKey) })
+		holder, err := read(ctx, e.storage, func(ctx context.Context) (string, error) { return e.storage.store.KeyHolder(ctx, run.StoreKey) })
 		if err != nil {
 			return Status{}, err
 		}
@@ -135,7 +135,7 @@ func (s *StepStatus) add(run *flow.Run, entry *flow.Entry) {
 }
 
 var eventKinds = map[flow.Kind]string{
-	flow.WasResent: "resent", flow.StepPassed: "skipped", flow.UndoPassed: "skipped", flow.WasStopped: "cancelled", flow.SignalKept: "signalled",
+	flow.WasResent: "resent", flow.StepPassed: "skipped", flow.UndoPassed: "skipped", flow.WasCancelled: "cancelled", flow.SignalKept: "signalled",
 }
 
 func eventsOf(run *flow.Run) (events []Event) {

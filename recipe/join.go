@@ -127,33 +127,33 @@ func childIDs(family string, from, to int) (ids []string) {
 	return ids
 }
 
-// An alert is one look at a family, on behalf of all its children that end at
+// A wakeUp is one look at a family, on behalf of all its children that end at
 // about the same time in this process. The child that opens it stays due in the
 // store until it has looked, so a crash loses no wake-up. The others need no write for that.
-type alert struct {
+type wakeUp struct {
 	joined       sync.WaitGroup // the others, until their ends are committed
 	unsuccessful bool           // guarded by the families' lock
 }
 
-// done says that a child which has joined the alert has written. The alert may be nil.
-func (a *alert) done() {
+// done says that a child which has joined the wake-up has written. The wake-up may be nil.
+func (a *wakeUp) done() {
 	if a != nil {
 		a.joined.Done()
 	}
 }
 
-// join returns the open alert of a family, or a new one that the caller must close.
-func (f *families) join(family string, unsuccessful bool) (a *alert, isNew bool) {
+// join returns the open wake-up of a family, or a new one that the caller must close.
+func (f *families) join(family string, unsuccessful bool) (a *wakeUp, isNew bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	a = f.alerts[family]
+	a = f.wakeUps[family]
 	isNew = a == nil
 	if isNew {
-		if f.alerts == nil {
-			f.alerts = map[string]*alert{}
+		if f.wakeUps == nil {
+			f.wakeUps = map[string]*wakeUp{}
 		}
-		a = new(alert)
-		f.alerts[family] = a
+		a = new(wakeUp)
+		f.wakeUps[family] = a
 	} else {
 		a.joined.Add(1)
 	}
@@ -161,10 +161,10 @@ func (f *families) join(family string, unsuccessful bool) (a *alert, isNew bool)
 	return a, isNew
 }
 
-// close waits for those who have joined an alert, and reports whether any of them failed or was cancelled.
-func (f *families) close(family string, a *alert) (unsuccessful bool) {
+// close waits for those who have joined a wake-up, and reports whether any of them failed or was cancelled.
+func (f *families) close(family string, a *wakeUp) (unsuccessful bool) {
 	f.mu.Lock()
-	delete(f.alerts, family)
+	delete(f.wakeUps, family)
 	f.mu.Unlock()
 	a.joined.Wait()
 	return a.unsuccessful
@@ -172,9 +172,9 @@ func (f *families) close(family string, a *alert) (unsuccessful bool) {
 
 func (w *worker) wakeParent(child *flow.Run) error {
 	mayHaveFailed := true // after a crash, nothing is known of the siblings that counted on this child
-	if w.alert != nil {
-		mayHaveFailed = w.engine.families.close(child.Family, w.alert)
-		w.alert = nil
+	if w.wakeUp != nil {
+		mayHaveFailed = w.engine.families.close(child.Family, w.wakeUp)
+		w.wakeUp = nil
 	}
 	return w.engine.wakeParent(w.scheduler.stages.Settling, child, mayHaveFailed)
 }

@@ -41,7 +41,13 @@ func (e *Engine) Purge(ctx context.Context, id string, opts ...Option) error {
 			changed = time.Time{}
 			continue
 		}
-		if err := e.erase(ctx, &run); !errors.Is(err, store.ErrConflict) {
+		erase := func() error { return e.erase(ctx, &run) }
+		if run.StoreKey != "" {
+			err = e.withAlarm(ctx, 0, erase) // the key's next run becomes due
+		} else {
+			err = erase()
+		}
+		if !errors.Is(err, store.ErrConflict) {
 			return err
 		}
 	}

@@ -21,7 +21,7 @@ const (
 )
 
 // A Schedule starts a run at each tick, once across all engines on the store,
-// with the ID NAME@TIME. After downtime only the latest missed tick runs. A tick
+// with the ID NAME@TIME. After downtime or a pause only the latest missed tick runs. A tick
 // is skipped while the run of the one before is running or waiting.
 type Schedule struct {
 	Name string
@@ -141,6 +141,12 @@ func (e *Engine) storeSchedules(ctx context.Context) error {
 	return nil
 }
 
+// isPausedSchedule reports whether a queue of the store is that of a schedule which is paused.
+func (e *Engine) isPausedSchedule(ctx context.Context, queue string) bool {
+	t := e.timers[queue]
+	return t != nil && e.pauses.Get(ctx).Has(t.schedule.Name)
+}
+
 // tick handles a schedule's record that was claimed. If that fails, the end of its lease brings it back.
 func (e *Engine) tick(ctx context.Context, t *timetable, record store.Record) {
 	if err := e.fire(ctx, t, record); err != nil && !errors.Is(err, store.ErrConflict) {
@@ -169,7 +175,7 @@ func (e *Engine) fire(ctx context.Context, t *timetable, record store.Record) er
 	case err != nil:
 		return err
 	case e.pauses.Get(ctx).Has(s.Name):
-		state.Skipped = time.Time{}
+		return e.saveSchedule(ctx, s.Name, record.Version, state) // it stays due until the resume
 	case busy && state.LastRun != id:
 		e.runner.Log.WarnContext(ctx, "skipping a tick, since the run of the one before has not ended", "schedule", s.Name, "tick", tick, "runId", state.LastRun)
 		if state.Skipped.IsZero() {

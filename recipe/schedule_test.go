@@ -75,7 +75,7 @@ func TestATickIsSkippedWhileTheOneBeforeRunsButNotWhileItIsDead(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		expect.NoError(r.T, r.Resume(r.Context(), "s"))
 		time.Sleep(time.Minute)
-		r.wantCalls("01T00:01 01T00:04 01T00:05 01T00:08")
+		r.wantCalls("01T00:01 01T00:04 01T00:05 01T00:07 01T00:08")
 	})
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,10 +20,7 @@ import (
 const (
 	// pollEvery is how often an idle scheduler asks the store, in case it has missed a wake-up.
 	pollEvery = time.Second
-	// A queue that this engine does not declare is looked into once it is this
-	// overdue, so that a deploy which removes a queue strands no run.
-	strayAfter = 10 * time.Second
-	never      = store.MaxDelay
+	never     = store.MaxDelay
 )
 
 // A scheduler is one call of Run or Work. It claims the runs that are due, and gives each to a worker.
@@ -37,9 +33,8 @@ type scheduler struct {
 	freed   wake.Bell // a slot that a run waits for is free, or nothing is running any more
 
 	// These belong to the goroutine that claims.
-	visiting  map[string]*slots    // queues that the engine does not declare, to ask once
-	visitedAt map[string]time.Time // when each of those was last asked
-	saturated bool                 // runs are due for which there is no slot
+	visits    visits
+	saturated bool // runs are due for which there is no slot
 
 	mu      sync.Mutex
 	running int
@@ -53,7 +48,6 @@ func (e *Engine) newScheduler(ctx context.Context) *scheduler {
 	ctx = trace.ContextWithSpanContext(ctx, trace.SpanContext{})
 	s := &scheduler{
 		engine: e, stages: drain.New(ctx, e.aborted), written: wake.NewBell(), freed: wake.NewBell(),
-		visiting: map[string]*slots{}, visitedAt: map[string]time.Time{},
 	}
 	s.chores.Go(func() { e.storage.store.Watch(s.stages.Taking, s.written.Ring) })
 	return s
@@ -126,38 +120,36 @@ func (s *scheduler) sleep(wait time.Duration) {
 
 // claim makes one claim for these queues, starts a worker for each run, and returns how long it is until the next claim.
 func (s *scheduler) claim(queues map[string]*slots) (time.Duration, error) {
-	if len(s.visiting) > 0 {
-		queues = maps.Clone(queues)
-		maps.Copy(queues, s.visiting)
-		clear(s.visiting)
-	}
+	queues = maps.Clone(queues)
+	maps.Copy(queues, s.visits.take())
+	maps.DeleteFunc(queues, func(name string, _ *slots) bool { return s.engine.isPausedSchedule(s.stages.Taking, name) })
 	c := store.Claim{Lease: s.engine.Lease, Prefix: flow.QueuePrefix}
-	surplus := make(map[string]int, len(queues))
+	asked := make(map[string]int, len(queues))
 	for name, queue := range queues {
 		if ask := queue.reserve(); ask.Max > 0 {
 			c.Asks = append(c.Asks, ask)
-			surplus[name] = -ask.Max
+			asked[name] = ask.Max
 		}
 	}
-	asked := maps.Clone(surplus)
 
 	start := time.Now()
 	claimed, err := s.engine.storage.claim(s.stages.Settling, c) // a claim that is cut off would use up attempts
+	got := make(map[string]int, len(asked))
 	for _, record := range claimed.Records {
-		surplus[record.Queue]++
+		got[record.Queue]++
 	}
 	wait := never
 	s.saturated = false
 	for name, queue := range queues {
 		next, queued := claimed.Next[name]
-		backlog, free := queue.settle(surplus[name], next, queued)
+		backlog, free := queue.settle(asked[name], got[name], next, queued)
 		switch {
 		case !queued:
 		case !backlog:
 			wait = min(wait, next.In)
 		case !free:
 			s.saturated = true
-		case surplus[name] > asked[name] || asked[name] == 0:
+		case got[name] > 0 || asked[name] == 0:
 			wait = 0
 		case queue.ask.Concurrency == 0: // another process had this turn
 			wait = min(wait, max(queue.ask.Interval, 5*time.Millisecond))
@@ -171,43 +163,7 @@ func (s *scheduler) claim(queues map[string]*slots) (time.Duration, error) {
 		s.begin()
 		go s.work(record, queue, start)
 	}
-	return min(wait, s.planVisits(claimed.Next)), err
-}
-
-// planVisits finds the queues that this engine does not declare but should look
-// into, and returns how long it is until the next such visit.
-func (s *scheduler) planVisits(next map[string]store.Next) time.Duration {
-	wait := never
-	for queue, next := range next {
-		if s.engine.queues[queue] != nil {
-			continue
-		}
-		in, size := s.engine.visitIn(s.stages.Taking, queue, next.In)
-		if size < s.engine.Workers {
-			in = max(in, strayAfter-time.Since(s.visitedAt[queue]))
-		}
-		if in <= 0 {
-			s.visiting[queue] = newSlots(queue, size, Limit{})
-			s.visiting[queue].backlog = true
-			s.visitedAt[queue] = time.Now()
-		}
-		wait = min(wait, in)
-	}
-	return wait
-}
-
-// visitIn says when to look into an undeclared queue that is due after some time, and for how many runs.
-func (e *Engine) visitIn(ctx context.Context, queue string, due time.Duration) (time.Duration, int) {
-	name, parked := strings.CutPrefix(queue, flow.PausedPrefix)
-	switch {
-	case parked && e.pauses.Get(ctx).Has(name):
-		return never, 0
-	case parked && e.recipes[name].hasSteps():
-		return due, e.Workers
-	case !parked && strings.HasPrefix(queue, flow.QueuePrefix+"/"): // another program's schedule, or from a later release
-		return never, 0
-	}
-	return due + strayAfter, min(16, max(e.Workers-1, 1))
+	return min(wait, s.visits.plan(s.stages.Taking, s.engine, claimed.Next)), err
 }
 
 // work runs in a goroutine of its own, for a record that was claimed after the given time.
@@ -231,7 +187,7 @@ func (s *scheduler) leaveAlone(record store.Record, why error) {
 	record.Holder = ""
 	record.Attempts--
 	record.Data = nil
-	s.engine.storage.Write(s.stages.Settling, store.Write{Record: record, After: strayAfter}) // or else its lease ends
+	s.engine.storage.Write(s.stages.Settling, store.Write{Record: record, After: strayAfter}) // if this fails, the end of the lease gives it back
 }
 
 // begin counts a piece of work that the drain waits for.
@@ -307,7 +263,7 @@ func (s *scheduler) publishLast() {
 	outgoing := map[string]*slots{flow.ReplyQueue: s.engine.queues[flow.ReplyQueue], flow.DeadQueue: s.engine.queues[flow.DeadQueue]}
 	<-s.whenIdle()
 	for start := time.Now(); s.published.Load() && time.Since(start) < time.Second && s.stages.Working.Err() == nil; {
-		clear(s.visiting)
+		s.visits.take()
 		if _, err := s.claim(outgoing); err != nil || s.idle() {
 			return
 		}

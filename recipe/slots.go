@@ -14,6 +14,9 @@ type slots struct {
 	size int
 	// urgency is the highest priority among the runs that the last claim left waiting.
 	urgency atomic.Int32
+	// In a visit to an undeclared queue, movedOn says that a run has left it for another.
+	visiting bool
+	movedOn  atomic.Bool
 
 	mu      sync.Mutex
 	taken   int
@@ -43,11 +46,11 @@ func (s *slots) reserve() store.Ask {
 	return ask
 }
 
-// settle notes how a claim went: how many more runs it brought than were reserved, and what it left.
-func (s *slots) settle(surplus int, next store.Next, queued bool) (backlog, free bool) {
+// settle notes how a claim went: how many slots it had reserved, how many runs it brought, and what it left.
+func (s *slots) settle(reserved, got int, next store.Next, queued bool) (backlog, free bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.taken += surplus
+	s.taken += got - reserved
 	s.backlog = queued && next.In <= 0
 	s.urgency.Store(int32(next.Priority))
 	return s.backlog, s.taken < s.size
@@ -69,7 +72,7 @@ func (s *slots) free() (wanted bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.taken--
-	return s.backlog || s.taken == s.size-1
+	return s.backlog || s.visiting || s.taken == s.size-1
 }
 
 // letsStay reports whether a run may keep its slot for its next step.

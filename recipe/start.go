@@ -191,7 +191,7 @@ func (e *Engine) newRun(ctx context.Context, recipe *known, seed flow.Seed, dela
 // create stores a new run. If a worker here has room, it is created as held, which saves a commit.
 func (e *Engine) create(ctx context.Context, records store.Records, run flow.Run, effects flow.Effects) error {
 	s, slots := e.main.Load(), e.queues[run.Queue]
-	direct := s != nil && records == e.storage && slots != nil && effects.After == 0 && run.LineKey == "" && s.tryBegin()
+	direct := s != nil && records == e.storage && slots != nil && effects.After == 0 && run.StoreKey == "" && s.tryBegin()
 	if direct && !slots.takeUnclaimed() {
 		s.finish(nil)
 		direct = false

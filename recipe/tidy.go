@@ -31,32 +31,39 @@ func (s *scheduler) tidyNowAndThen() {
 	}()
 }
 
-// wakeAtRemovedSteps finds the runs that sleep or wait at a step which their
-// recipe has removed. After the first look, it reads only those that have begun to wait since.
+// wakeAtRemovedSteps finds the runs that are not due and are at a step which their recipe
+// has removed. After the first look, it reads only those whose state has changed since.
 func (e *Engine) wakeAtRemovedSteps(ctx context.Context) error {
-	for name, k := range e.recipes {
+	for _, k := range e.recipes {
 		if len(k.recipe.removed) == 0 {
 			continue
 		}
-		since, now := k.removedCheckedAt.Load(), e.now()
-		waiting := runsIn(flow.Waiting, "")
-		waiting.Name = name
-		for record, err := range e.storage.walk(ctx, waiting) {
-			if err != nil {
-				return err
-			}
-			if record.Changed.UnixNano() < since {
-				break
-			}
-			if run, err := flow.DecodeHead(record); err != nil || !slices.Contains(k.recipe.removed, run.Step) {
-				continue
-			}
-			_, err := e.command(ctx, record.ID[len(flow.IDPrefix):], flow.Redeployed{})
-			if err != nil && !errors.Is(err, subscriber.ErrNotFound) {
+		since, now := time.Unix(0, k.removedCheckedAt.Load()), e.now()
+		for _, state := range []flow.State{flow.Waiting, flow.Running} {
+			if err := e.wakeRemoved(ctx, k.recipe, state, since); err != nil {
 				return err
 			}
 		}
 		k.removedCheckedAt.Store(now.Add(-storeTimeout).UnixNano())
+	}
+	return nil
+}
+
+func (e *Engine) wakeRemoved(ctx context.Context, recipe *Recipe, state flow.State, since time.Time) error {
+	filter := runsIn(state, "")
+	filter.Name = recipe.name
+	for record, err := range e.storage.walk(ctx, filter) {
+		if err != nil || record.Changed.Before(since) {
+			return err
+		}
+		run, err := flow.DecodeHead(record)
+		if err != nil || !slices.Contains(recipe.removed, run.Step) {
+			continue
+		}
+		_, err = e.command(ctx, run.ID, flow.Redeployed{})
+		if err != nil && !errors.Is(err, subscriber.ErrNotFound) {
+			return err
+		}
 	}
 	return nil
 }

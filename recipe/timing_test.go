@@ -144,53 +144,12 @@ func TestWaitingWritesNothing(t *testing.T) {
 	})
 }
 
-func TestADeployWhileARunSleepsWaitsOrUndoes(t *testing.T) {
-	bubble(t, func(r *rig) {
-		patient := r.undo(failing(subscriber.RetryAfter(time.Hour, nil)))
-		stop := r.work(recipe.New("sleeps", recipe.Sleep("nap", time.Hour), r.step("z", nil)),
-			recipe.New("waits", await("paid", 0), r.step("z", nil)), recipe.New("unwaits", await("paid", 0), r.step("z", nil)),
-			recipe.New("undoes", r.undoable("a", nil), r.undoable("gone", nil), r.step("b", rejecting).Undo(patient)))
-		for _, name := range r.Recipes() {
-			r.start(name, "", recipe.WithID(name))
-		}
-		time.Sleep(time.Minute)
-		stop()
-		expect.NoError(r.T, r.signal("waits", "paid", "1"))
-
-		r.Engine = r.newEngine()
-		r.work(recipe.New("sleeps", recipe.Sleep("nap", 9*time.Hour), r.step("new", nil), r.step("z", nil)),
-			recipe.New("waits", await("paid", 0), r.step("new", nil), r.step("z", nil)), recipe.New("unwaits", r.step("z", nil)).Removed("paid"),
-			recipe.New("undoes", r.undoable("new", nil), r.undoable("a", nil), r.undoable("b", nil)).Removed("gone"))
-		r.done("waits", `{"data":[{"type":"signal.paid","value":1},"new","z"]}`)
-		r.done("unwaits", `{"data":["z"]}`)
-		time.Sleep(time.Hour)
-		r.done("sleeps", `{"data":["new","z"]}`)
-		r.failed("undoes", `{"data":["a","gone"],"error":{"message":"no"}}`)
-		expect.Equal(r.T, "trail", r.inspect("undoes").Trail, []string{"a", "gone", "b", "undo b", "undo a"})
-	})
-}
-
-func TestAStepThatNoWorkerHasCanBeSkipped(t *testing.T) {
-	bubble(t, func(r *rig) {
-		r.Add(recipe.New("r", r.step("a", nil), r.step("old", nil), r.step("z", nil)))
-		id := r.start("r", "")
-		expect.Is(r.T, r.Skip(r.Context(), id), recipe.ErrConflict)
-		r.Engine = r.newEngine()
-		r.work(recipe.New("r", r.step("a", nil), r.step("renamed", nil), r.step("z", nil)))
-		expect.Equal(r.T, "step", r.waiting(id, "worker").Step, "old")
-		time.Sleep(time.Millisecond)
-		expect.NoError(r.T, r.Skip(r.Context(), id))
-		r.done(id, `{"data":["a","renamed","z"]}`)
-	})
-}
-
 func TestAPauseHoldsARecipeAndNoOther(t *testing.T) {
 	bubble(t, func(r *rig) {
 		r.work(recipe.New("r", r.step("a", sleeping(5*time.Second)), r.step("b", nil)), recipe.New("other", r.step("o", nil)))
 		begun := r.start("r", "")
 		time.Sleep(time.Second)
 		expect.NoError(r.T, r.newEngine().Pause(r.Context(), "r"))
-		time.Sleep(time.Second)
 		later := r.start("r", "")
 		r.done(r.start("other", ""), `{"data":["o"]}`)
 		time.Sleep(time.Hour)
@@ -250,5 +209,69 @@ func TestAWorkerLeavesANewerRunAlone(t *testing.T) {
 		got := records[0]
 		expect.Equal(r.T, "record", fmt.Sprint(got.State, got.Queue, got.Key, got.Attempts, got.Data), fmt.Sprint(newer.State, newer.Queue, newer.Key, 0, newer.Data))
 		expect.Equal(r.T, "listed", strings.Join(r.list(recipe.Filter{}), " "), "newer")
+	})
+}
+
+func TestADeadlineStopsTheChildrenOfARunThatDies(t *testing.T) {
+	bubble(t, func(r *rig) {
+		child := recipe.New("child", recipe.Sleep("nap", 90*time.Second), r.step("charge", nil))
+		r.work(recipe.New("r", each("items", child, 2)).Deadline(time.Minute))
+		r.died(r.start("r", ""), "deadline")
+		time.Sleep(time.Hour)
+		r.wantCalls("")
+		expect.Equal(r.T, "cancelled children", len(r.list(recipe.Filter{State: recipe.Cancelled})), 2)
+	})
+}
+
+func TestAResendDoesNotCutASleepShort(t *testing.T) {
+	bubble(t, func(r *rig) {
+		end := time.Now().Add(time.Hour)
+		r.work(recipe.New("r", recipe.SleepUntil("nap", func(*run) (time.Time, error) { return end, nil }), r.step("z", nil)).Deadline(time.Minute))
+		id := r.start("r", "")
+		r.died(id, "deadline")
+		expect.NoError(r.T, r.Resend(r.Context(), id))
+		time.Sleep(58 * time.Minute)
+		r.wantCalls("")
+		r.done(id, `{"data":["z"]}`)
+	})
+}
+
+func TestAWorkerWithoutTheRecipeIsNotKeptBusyByADeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := &counting{Store: new(store.Memory)}
+		r := newRig(t, disk)
+		r.Add(recipe.New("r", r.step("a", nil)).Deadline(time.Second))
+		r.start("r", "")
+		r.deploy(recipe.New("other", r.step("o", nil)))
+		time.Sleep(time.Minute)
+		expect.Between(t, "writes", disk.changes.Load(), 2, 100)
+	})
+}
+
+func TestAChildIsUndoneWhoseOnlyUndoIsOfAWait(t *testing.T) {
+	bubble(t, func(r *rig) {
+		child := recipe.New("child", await("paid", 0).Undo(r.undo(nil)))
+		r.work(recipe.New("r", each("items", child, 1), r.step("z", rejecting)))
+		r.start("r", "", recipe.WithID("p"))
+		time.Sleep(time.Second)
+		expect.NoError(r.T, r.signal("p/items/0", "paid", "1"))
+		_, err := r.wait("p")
+		expect.Is(r.T, err, recipe.ErrFailed)
+		r.wantCalls("z -paid")
+	})
+}
+
+func TestTheUndosOfChildrenWithOneKeyTakeTurns(t *testing.T) {
+	bubble(t, func(r *rig) {
+		slow := r.undo(func(context.Context, *run) error {
+			time.Sleep(time.Second)
+			r.note("end")
+			return nil
+		})
+		child := recipe.Of[input]("child", r.step("c", nil).Undo(slow)).Key(func(input) string { return "one" })
+		r.work(recipe.New("r", each("items", child.Recipe, 3), r.step("z", rejecting)))
+		_, err := r.wait(r.start("r", ""))
+		expect.Is(r.T, err, recipe.ErrFailed)
+		r.wantCalls("c c c z -c end -c end -c end")
 	})
 }

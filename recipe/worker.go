@@ -29,9 +29,9 @@ type worker struct {
 
 	// These belong to the goroutine that works.
 	commits        int
-	input          any    // the run's input as a Go step has last decoded it
-	hasLargeOutput bool   // it holds the engine's lock of that name
-	alert          *alert // the wake-up of its parent that it has taken on for its siblings too
+	input          any     // the run's input as a Go step has last decoded it
+	hasLargeOutput bool    // it holds the engine's lock of that name
+	wakeUp         *wakeUp // the wake-up of its parent that it has taken on for its siblings too
 
 	// mu keeps commits and renewals apart, and guards the rest.
 	mu        wake.Lock
@@ -59,8 +59,11 @@ func (w *worker) work() {
 		run, task = w.do(task, &run)
 	}
 	w.lease.Stop()
+	if w.slots.visiting && run.Queue != w.slots.ask.Queue {
+		w.slots.movedOn.Store(true)
+	}
 	w.engine.local.release(run.ID, w)
-	if w.alert != nil { // the siblings count on it, though this run is lost
+	if w.wakeUp != nil { // the siblings count on it, though this run is lost
 		_ = w.wakeParent(&run)
 	}
 }
@@ -190,7 +193,7 @@ func (w *worker) renew(ctx context.Context) (time.Duration, error) {
 		return 0, err
 	}
 	if stop, _ := w.engine.orderFromAbove(ctx, &run); stop != nil {
-		_, _ = w.engine.command(ctx, run.ID, *stop) // or else the parent tells it
+		_, _ = w.engine.command(ctx, run.ID, *stop) // if this fails, the parent's own walk over its children stops the run
 	}
 	return w.engine.Lease - time.Since(start), nil
 }

@@ -3,6 +3,7 @@ package flow
 import (
 	"bytes"
 	"errors"
+	"strings"
 	"sync"
 	"time"
 
@@ -61,6 +62,8 @@ type Effects struct {
 	Op    store.Op
 	After time.Duration // until the run is due, with a Put
 	Task  Task
+	// GainsUndo means that a step with an undo has finished, which a child's ancestors must know before the write.
+	GainsUndo bool
 }
 
 // A machine applies one event.
@@ -75,6 +78,8 @@ type machine struct {
 	moved   bool // the due time is set anew
 	after   time.Duration
 	task    Task
+
+	gainsUndo bool
 }
 
 // Machines are reused, since each is large and every step needs one.
@@ -93,17 +98,24 @@ func Apply(r Run, event Event, env Env) (Run, Effects, error) {
 	m.Run = r
 	m.env = env
 	m.used = r.Used()
+	if m.awayFromCalls() {
+		m.used = min(m.used, m.Spent)
+	}
 	m.mine = r.Version == 0 || r.Holder != "" && r.Holder == env.Holder
 	if err := event.apply(m); err != nil {
 		return r, Effects{}, err
+	}
+	m.Spent = 0
+	if m.awayFromCalls() {
+		m.Spent = m.used
 	}
 	m.Attempts = m.used
 	if m.Holder != "" {
 		m.Attempts++
 	}
 
-	effects := Effects{Task: m.task, Op: store.Patch, After: m.after}
-	put := m.moved || m.State != r.State || m.Queue != r.Queue || m.LineKey != r.LineKey || m.Priority != r.Priority
+	effects := Effects{Task: m.task, Op: store.Patch, After: m.after, GainsUndo: m.gainsUndo}
+	put := m.moved || m.State != r.State || m.Queue != r.Queue || m.StoreKey != r.StoreKey || m.Priority != r.Priority
 	if put {
 		effects.Op = store.Put
 	}
@@ -122,6 +134,10 @@ func Apply(r Run, event Event, env Env) (Run, Effects, error) {
 	}
 	return m.Run, effects, nil
 }
+
+func (r *Run) awayFromCalls() bool { return r.Queue == ControlQueue || r.sitsOutPause() }
+
+func (r *Run) sitsOutPause() bool { return strings.HasPrefix(r.Queue, PausedPrefix) }
 
 // knowsRecipe reports whether the process has the recipe's steps.
 func (m *machine) knowsRecipe() bool { return m.env.Recipe != nil && len(m.env.Recipe.Steps) > 0 }
@@ -148,7 +164,9 @@ func (m *machine) release(queue string, after time.Duration) {
 		if queue == "" {
 			queue, after = ControlQueue, untilDeadline
 		}
-		after = min(after, untilDeadline)
+		if untilDeadline > 0 { // or else a worker that cannot end the run would claim it again at once
+			after = min(after, untilDeadline)
+		}
 	}
 	m.Holder = ""
 	m.Queue = queue

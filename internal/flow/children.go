@@ -108,7 +108,7 @@ func (r *Run) waitsFor(family string) bool {
 // false if it is going forward, so that its own parent has the say.
 func (r *Run) Stops(family string) (stops, decided bool) {
 	switch {
-	case r.State == Cancelled || r.State == Failed:
+	case r.State == Cancelled || r.State == Failed, r.Abandoned && r.waitsFor(family):
 		return true, true
 	case r.Ending == "":
 		return false, false
@@ -273,7 +273,7 @@ func (e Counted) apply(m *machine) error {
 		m.park(ControlQueue, lookAgain)
 	case m.Fanout.Stopping:
 		m.resetProgress()
-		m.Stopped = true
+		m.ChildrenStopped = true
 	case e.Cause != "":
 		m.fail(Rejected, failure{cause: e.Cause})
 	default:

@@ -42,7 +42,7 @@ func (r *Run) Encode(effects Effects) store.Write {
 	head, _ := json.Marshal(&r.Head, headOptions) // it has only strings, numbers and times
 	w := store.Write{Op: effects.Op, After: effects.After, Record: store.Record{
 		ID: IDPrefix + r.ID, Version: r.Version, Kind: RecordKind, Name: r.Recipe, Parent: r.Family, State: string(r.State),
-		Queue: r.Queue, Priority: r.Priority, Holder: r.Holder, Attempts: r.Attempts, Key: r.LineKey,
+		Queue: r.Queue, Priority: r.Priority, Holder: r.Holder, Attempts: r.Attempts, Key: r.StoreKey,
 	}}
 	tail := r.Log[r.stored:]
 	size := 0
@@ -132,7 +132,7 @@ func DecodeHead(record store.Record) (Run, error) {
 func decode(record store.Record, withLog bool) (Run, error) {
 	r := Run{
 		ID: strings.TrimPrefix(record.ID, IDPrefix), Recipe: record.Name, Family: record.Parent, State: State(record.State),
-		Queue: record.Queue, Priority: record.Priority, LineKey: record.Key, Blocked: record.Blocked, Holder: record.Holder,
+		Queue: record.Queue, Priority: record.Priority, StoreKey: record.Key, Blocked: record.Blocked, Holder: record.Holder,
 		Version: record.Version, Attempts: record.Attempts,
 		Created: record.Created, Changed: record.Changed, Updated: record.Updated, Due: record.Due,
 	}
@@ -171,7 +171,7 @@ func decode(record store.Record, withLog bool) (Run, error) {
 func (r *Run) readEntries(encoded []byte) (err error) {
 	for in := (reader{rest: encoded}); len(in.rest) > 0 && err == nil; {
 		e := Entry{Kind: Kind(in.rest[0])}
-		if e.Kind < InputGiven || e.Kind > WasStopped {
+		if e.Kind < InputGiven || e.Kind > WasCancelled {
 			return ErrNewer
 		}
 		in.rest = in.rest[1:]
@@ -204,7 +204,7 @@ func (r *Run) checkWhole() error {
 	if r.Plan == nil || len(r.Input) < len("{}") || r.Answer && r.Reply == nil {
 		return errDamaged
 	}
-	if r.UndoFrom < 0 || r.UndoFrom > r.Cursor || r.Cursor > len(r.Plan.Steps) {
+	if r.Cursor < 0 || r.Cursor > len(r.Plan.Steps) {
 		return errDamaged
 	}
 	if r.Fanout != nil && r.Fanout.Waits() && r.FamilyOf(r.Fanout.Label) == nil {

@@ -52,7 +52,7 @@ func (r *Run) RefusesSignal(name string, now time.Time) string {
 		return fmt.Sprintf("is on its way to being %s", r.Ending)
 	case slices.Contains(r.Plan.Signals, name):
 		return ""
-	case i < 0 || !r.Plan.Steps[i].Await || r.Plan.removes(name):
+	case i < 0 || !r.Plan.Steps[i].Await && !r.waitsForSignal(name) || r.Plan.removes(name):
 		return fmt.Sprintf("has no step that awaits %.100q", name)
 	case i < r.Cursor && r.Find(StepDone, name) == nil:
 		return fmt.Sprintf("has passed the wait for %q", name)
@@ -60,6 +60,11 @@ func (r *Run) RefusesSignal(name string, now time.Time) string {
 		return fmt.Sprintf("has timed out waiting for %q", name)
 	}
 	return ""
+}
+
+// waitsForSignal is true even after a deploy has made the step a call, since only the signal can wake the run.
+func (r *Run) waitsForSignal(name string) bool {
+	return r.State == Waiting && r.Step == name && r.Wait != nil && r.Wait.Signal
 }
 
 // Cancel ends a run, after undoing what it has done unless NoUndo is set.
@@ -72,7 +77,7 @@ func (e Cancel) apply(m *machine) error {
 	case m.State.Final():
 		return m.refuse("is already %s", m.State)
 	}
-	m.Quiet = false
+	m.ByParent = false
 	m.cancel(e.NoUndo)
 	return nil
 }
@@ -81,13 +86,13 @@ func (e Cancel) apply(m *machine) error {
 func (m *machine) cancel(noUndo bool) {
 	m.followDeploy()
 	if m.Ending != Cancelled || noUndo {
-		m.note(WasStopped)
+		m.note(WasCancelled)
 	}
 	m.NoUndo = noUndo
 	if noUndo || len(m.Undoable()) == 0 {
 		m.end(Cancelled)
 		// A parent that stops its children looks at them afterwards by itself.
-		m.TellParent = m.TellParent && (!m.Quiet || m.Holder != "")
+		m.TellParent = m.TellParent && (!m.ByParent || m.Holder != "")
 		if m.Fanout != nil && m.Fanout.Stopping {
 			m.Fanout = stopping(m.FamilyOf(m.Fanout.Label)) // they are told again, to undo nothing
 		}
@@ -128,7 +133,7 @@ func (e Stop) apply(m *machine) error {
 			m.proceed()
 		}
 	default:
-		m.Quiet = true
+		m.ByParent = true
 		m.cancel(e.NoUndo)
 	}
 	return nil
@@ -141,10 +146,14 @@ func (m *machine) undoFinished(ending State) {
 	}
 	m.State = Running
 	m.Ending = ending
-	m.Quiet = true
+	m.ByParent = true
 	m.TellParent = false
 	if ending == Failed {
 		m.Failure = "undone, since its parent failed"
+	}
+	if m.Key != "" {
+		m.askForKey()
+		m.Holder = "" // only the store knows whether the key is free
 	}
 	m.wake()
 }
@@ -167,7 +176,9 @@ func (m *machine) retry() {
 	if m.State == Dead {
 		m.Tried = m.Tried || m.used > 0
 		m.used = 0
-		m.Wait = nil
+	}
+	if m.State == Dead && m.Wait != nil && m.Wait.Signal {
+		m.Wait = nil // its timeout begins anew, while a sleep keeps its end
 	}
 	m.revive()
 	if !m.env.Now.Before(m.Deadline) {
@@ -182,7 +193,8 @@ func (m *machine) revive() {
 		m.Reason = ""
 		m.Publish = false
 	}
-	m.Doubted = false
+	m.AwaitsReport = false
+	m.Abandoned = false
 	m.resume()
 }
 
@@ -193,8 +205,11 @@ func (Skip) apply(m *machine) error {
 	switch {
 	case m.State != Dead && (!m.State.Live() || m.Lacks == ""):
 		return m.refuse("is %s, and only a run that is dead or waits for a worker can skip a step", m.State)
-	case m.Unchecked || m.Step == "":
+	case m.Unchecked && len(m.Failures) == 0, m.Step == "":
 		return m.refuse("is at no step yet; resend or cancel it")
+	}
+	if m.State.Live() {
+		m.Holder = "" // what that worker reports would be about the skipped step
 	}
 	m.retry()
 	if m.Phase == Undoing {
@@ -206,11 +221,13 @@ func (Skip) apply(m *machine) error {
 	return nil
 }
 
-// Redeployed wakes a run that waits at a step which the recipe has removed.
+// Redeployed wakes a run that sleeps, waits or backs off at a step which the recipe has removed.
 type Redeployed struct{}
 
 func (Redeployed) apply(m *machine) error {
-	if m.State == Waiting && m.Wait != nil && slices.Contains(m.env.Recipe.Removed, m.Step) {
+	waits := m.State == Waiting && m.Wait != nil
+	backsOff := m.State == Running && m.Holder == "" && m.used > 0
+	if (waits || backsOff) && slices.Contains(m.env.Recipe.Removed, m.Step) {
 		m.wake()
 	}
 	return nil

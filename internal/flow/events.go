@@ -18,7 +18,7 @@ func (e Started) apply(m *machine) error {
 	}
 	m.Unchecked = m.Unchecked || !m.knowsRecipe()
 	// A wait begins only after the delay, and once the run has its key.
-	later := e.Delay > 0 || m.LineKey != ""
+	later := e.Delay > 0 || m.StoreKey != ""
 	if m.Unchecked || later && m.env.Recipe.Steps[0].Call == nil {
 		m.release(ControlQueue, 0)
 	} else {
@@ -63,13 +63,13 @@ func (e Checked) apply(m *machine) error {
 }
 
 func (m *machine) accept(e Checked) {
-	keyBefore := m.LineKey
+	keyBefore := m.StoreKey
 	m.Accept(e)
 	m.changed = true
 	if deadline := m.env.Recipe.Deadline; deadline > 0 && m.Deadline.IsZero() {
 		m.Deadline = m.Created.Add(deadline)
 	}
-	if m.LineKey != keyBefore {
+	if m.StoreKey != keyBefore {
 		m.release(ControlQueue, 0) // only the store knows whether the key is free
 	}
 }
@@ -188,11 +188,11 @@ type ReturnedLate struct {
 }
 
 func (e ReturnedLate) apply(m *machine) error {
-	presumedDead := m.State == Dead && m.Doubted
+	presumedDead := m.State == Dead && m.AwaitsReport
 	if m.Place() != e.Place || m.Fanout != nil || m.State != Running && !presumedDead {
 		return nil
 	}
-	waited := m.Doubted
+	waited := m.AwaitsReport
 	m.revive()
 	m.changed = true
 	if e.Success != nil && m.Holder == "" {

@@ -22,6 +22,7 @@ func (m *machine) fail(reason Reason, f failure) {
 	handled := f.unrecoverable && m.env.Recipe.Handler != nil
 	if m.Phase != Forward || !handled && len(m.undoable(m.tried())) == 0 {
 		m.die(reason, f)
+		m.Abandoned = f.unrecoverable && m.Fanout != nil
 		return
 	}
 	m.Ending = Failed
@@ -49,23 +50,36 @@ func (r *Run) Undoable() []string {
 	return r.undoable(r.Used() > 0 || r.Tried || r.Fanout != nil || inCall)
 }
 
+// AtUndoableStep reports whether the step that the run is going forward at has an undo.
+func (r *Run) AtUndoableStep() bool {
+	return r.Phase == Forward && r.Cursor < len(r.Plan.Steps) && r.Plan.Steps[r.Cursor].Undo
+}
+
 // undoable returns the steps since the last pivot that were tried and have an
 // undo, or whose children have something to undo. The last comes first.
-func (r *Run) undoable(currentTried bool) (names []string) {
-	skipped := map[string]bool{}
+func (r *Run) undoable(currentTried bool) []string {
+	return r.triedSteps(currentTried, func(step PlannedStep, family *Family) bool { return step.Undo || family != nil && family.Undo })
+}
+
+// triedSteps returns the names of the tried steps that match, from the last back to the last pivot that is done.
+func (r *Run) triedSteps(currentTried bool, matches func(PlannedStep, *Family) bool) (names []string) {
+	unfinished := map[string]Kind{}
 	for _, e := range r.Log {
-		if e.Kind == StepSkipped {
-			skipped[e.Step] = true
+		if e.Kind == StepSkipped || e.Kind == StepPassed {
+			unfinished[e.Step] = e.Kind
 		}
 	}
 	end := r.Cursor
 	if currentTried && r.Cursor < len(r.Plan.Steps) {
 		end++
 	}
-	for _, step := range slices.Backward(r.Plan.Steps[r.UndoFrom:end]) {
-		family := r.FamilyOf(step.Name)
-		if step.Undo && !skipped[step.Name] || family != nil && family.Undo {
+	for i, step := range slices.Backward(r.Plan.Steps[:end]) {
+		how, passed := unfinished[step.Name]
+		if how != StepSkipped && matches(step, r.FamilyOf(step.Name)) {
 			names = append(names, step.Name)
+		}
+		if step.Pivot && !passed && i < r.Cursor {
+			break
 		}
 	}
 	return names
@@ -73,11 +87,8 @@ func (r *Run) undoable(currentTried bool) (names []string) {
 
 // beginUndo turns a run that has failed or was cancelled around.
 func (m *machine) beginUndo() {
-	m.ToUndo = m.undoable(m.tried())
-	// Children that still run are stopped first, whether or not they have anything to undo.
-	if m.Fanout != nil && m.Fanout.Waits() && first(m.ToUndo) != m.Step {
-		m.ToUndo = slices.Insert(m.ToUndo, 0, m.Step)
-	}
+	// All children are told, since some may still run, and a deploy may have given the others an undo.
+	m.ToUndo = m.triedSteps(m.tried(), func(step PlannedStep, family *Family) bool { return step.Undo || family != nil })
 	m.cutFanoutShort()
 	m.resetProgress()
 	m.Unchecked = false
@@ -94,7 +105,7 @@ func (m *machine) undoStep() {
 	family := m.FamilyOf(m.Step)
 	step := m.env.Recipe.step(m.Step)
 	switch {
-	case family != nil && !m.Stopped:
+	case family != nil && !m.ChildrenStopped:
 		m.Fanout = stopping(family)
 		m.changed = true
 	case !m.Plan.Steps[m.Plan.Index(m.Step)].Undo:
@@ -113,7 +124,7 @@ func (m *machine) undoStep() {
 
 func (m *machine) afterUndo() {
 	handler := m.env.Recipe.Handler
-	if handler == nil || m.Ending == Cancelled || m.Quiet {
+	if handler == nil || m.Ending == Cancelled || m.ByParent {
 		m.end(m.Ending)
 		return
 	}
@@ -156,7 +167,7 @@ func (m *machine) conclude() {
 		m.stopOwnChildren()
 	}
 	if final && m.Fanout == nil {
-		m.LineKey = "" // a dead run keeps its key
+		m.StoreKey = "" // a dead run keeps its key
 	}
 	switch {
 	case final && m.Fanout != nil:

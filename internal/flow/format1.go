@@ -62,6 +62,7 @@ func (r *Run) readFormat1(data []byte) error {
 	r.Unchecked = !r.State.Final() && r.Phase == Forward && old.Cursor == 0
 	r.TellParent = r.State.Final() && r.Family != "" && r.Queue != ""
 	r.Considered = r.Used() > 0
+	r.Spent = r.Used()
 
 	r.record(Entry{Kind: InputGiven, Output: lines[2]})
 	r.record(Entry{Kind: DataGiven, Output: lines[3]})

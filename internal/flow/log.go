@@ -17,20 +17,20 @@ type Kind byte
 
 // The kinds.
 const (
-	InputGiven  Kind = 1  // Output is the input
-	DataGiven   Kind = 2  // Output is data that belongs to no step
-	ReplyAsked  Kind = 3  // Step is the response queue, and Output the request's headers
-	Planned     Kind = 4  // Output is the plan from here on
-	StepDone    Kind = 5  // Output is what the step or handler appended
-	StepSkipped Kind = 6  // its condition did not hold, or the recipe has removed it
-	StepPassed  Kind = 7  // a person skipped it
-	StepUndone  Kind = 8  // Output is what the undo appended
-	UndoPassed  Kind = 9  // a person skipped the undo, or the recipe has removed its step
-	Joined      Kind = 10 // Output tells of the step's children
-	SignalKept  Kind = 11 // Output is appended when the step takes the signal
-	SignalTaken Kind = 12
-	WasResent   Kind = 13
-	WasStopped  Kind = 14 // by a cancel
+	InputGiven   Kind = 1  // Output is the input
+	DataGiven    Kind = 2  // Output is data that belongs to no step
+	ReplyAsked   Kind = 3  // Step is the response queue, and Output the request's headers
+	Planned      Kind = 4  // Output is the plan from here on
+	StepDone     Kind = 5  // Output is what the step or handler appended
+	StepSkipped  Kind = 6  // its condition did not hold, or the recipe has removed it
+	StepPassed   Kind = 7  // a person skipped it
+	StepUndone   Kind = 8  // Output is what the undo appended
+	UndoPassed   Kind = 9  // a person skipped the undo, or the recipe has removed its step
+	Joined       Kind = 10 // Output tells of the step's children
+	SignalKept   Kind = 11 // Output is appended when the step takes the signal
+	SignalTaken  Kind = 12
+	WasResent    Kind = 13
+	WasCancelled Kind = 14
 )
 
 // An Entry is one fact of a run's past.

@@ -21,6 +21,7 @@ type PlannedStep struct {
 	Name  string
 	Await bool
 	Undo  bool
+	Pivot bool
 }
 
 // In a plan's text each name follows one of these marks and ends with a slash, which no name has.
@@ -29,6 +30,7 @@ const (
 	markAwait     = '?'
 	markUndo      = '<'
 	markAwaitUndo = '&'
+	markPivot     = '^' // with no name, after the step that is one
 	markRemoved   = '!'
 	markSignal    = '+'
 )
@@ -46,6 +48,9 @@ func newPlan(steps []PlannedStep, removed, signals []string) *Plan {
 			add(markUndo, s.Name)
 		default:
 			add(markPlain, s.Name)
+		}
+		if s.Pivot {
+			add(markPivot, "")
 		}
 	}
 	for _, name := range removed {
@@ -69,7 +74,12 @@ func parsePlan(text []byte) (*Plan, error) {
 		case markSignal:
 			p.Signals = append(p.Signals, name)
 		case markPlain, markAwait, markUndo, markAwaitUndo:
-			p.Steps = append(p.Steps, PlannedStep{name, mark == markAwait || mark == markAwaitUndo, mark == markUndo || mark == markAwaitUndo})
+			p.Steps = append(p.Steps, PlannedStep{Name: name, Await: mark == markAwait || mark == markAwaitUndo, Undo: mark == markUndo || mark == markAwaitUndo})
+		case markPivot:
+			if len(p.Steps) == 0 {
+				return nil, errDamaged
+			}
+			p.Steps[len(p.Steps)-1].Pivot = true
 		default:
 			return nil, ErrNewer
 		}
@@ -129,9 +139,9 @@ func (p *Plan) follow(recipe *Recipe, cursor int) *Plan {
 		i, wasPlanned := planned[s.Name]
 		switch {
 		case wasPlanned && i < len(behind):
-			steps[i] = s.keepingUndo(p.Steps[i])
+			steps[i] = s.keeping(p.Steps[i])
 		case wasPlanned:
-			steps = append(append(steps, s.keepingUndo(p.Steps[i])), strangers[s.Name]...)
+			steps = append(append(steps, s.keeping(p.Steps[i])), strangers[s.Name]...)
 		case at > position && !slices.Contains(removed, s.Name):
 			steps = append(steps, s)
 		}
@@ -139,8 +149,9 @@ func (p *Plan) follow(recipe *Recipe, cursor int) *Plan {
 	return newPlan(steps, removed, nil)
 }
 
-// keepingUndo keeps an undo that the recipe lacks, since the recipe may be the older one.
-func (s PlannedStep) keepingUndo(before PlannedStep) PlannedStep {
+// keeping keeps an undo or a pivot that the recipe lacks, since the recipe may be the older one.
+func (s PlannedStep) keeping(before PlannedStep) PlannedStep {
 	s.Undo = s.Undo || before.Undo
+	s.Pivot = s.Pivot || before.Pivot
 	return s
 }

@@ -65,6 +65,9 @@ func (m *machine) call(c *Call) {
 		m.noAttemptLeft()
 	case m.env.Paused && m.Version > 0:
 		m.release(PausedPrefix+m.Recipe, 0)
+	case m.sitsOutPause():
+		m.release(c.Queue, 0)
+		m.after = -1 // the runs keep their order
 	default:
 		m.assignOn(c.Queue, MakeCall, m.env.Stay)
 	}
@@ -73,8 +76,8 @@ func (m *machine) call(c *Call) {
 // noAttemptLeft handles a last attempt that never reported back. Its worker may
 // only have been cut off from the store, so it is given time to say what happened.
 func (m *machine) noAttemptLeft() {
-	if !m.Doubted {
-		m.Doubted = true
+	if !m.AwaitsReport {
+		m.AwaitsReport = true
 		m.release(ControlQueue, m.env.Lease/3)
 		return
 	}
@@ -142,9 +145,7 @@ func (m *machine) passOver(kind Kind) {
 
 // finishCall moves on from a step, an undo or a handler that is done.
 func (m *machine) finishCall() {
-	if step := m.env.Recipe.step(m.Step); m.Phase == Forward && step != nil && step.Pivot {
-		m.UndoFrom = m.Cursor
-	}
+	m.gainsUndo = m.gainsUndo || m.AtUndoableStep()
 	m.nextCall()
 }
 

@@ -34,8 +34,9 @@ type world struct {
 	owed      []string        // the steps that the run began with
 	called    []string        // by label, in the order of their first calls
 	finished  map[string]bool // the labels whose success was committed
-	accepted  []string        // signals
-	undoneNot bool            // someone cancelled with no undo
+	pivots    map[string]bool
+	accepted  []string // signals
+	undoneNot bool     // someone cancelled with no undo
 }
 
 type worker struct {
@@ -58,6 +59,7 @@ func (w *world) newStep() flow.Step {
 	w.names++
 	call := &flow.Call{Queue: []string{"run:a", "run:b"}[w.random.IntN(2)], Retry: retry.Policy{MaxAttempts: 1 + w.random.IntN(3)}}
 	step := flow.Step{Name: fmt.Sprint("s", w.names), Consider: w.chance(20), Pivot: w.chance(8)}
+	w.pivots[step.Name] = step.Pivot
 	switch kind := w.random.IntN(10); kind {
 	case 0:
 		step.Duration = time.Hour
@@ -305,7 +307,7 @@ func (w *world) check(run flow.Run) {
 		return slices.ContainsFunc(kinds, func(kind flow.Kind) bool { return run.Find(kind, name) != nil })
 	}
 	removed := func(name string) bool { return slices.Contains(w.latest().Removed, name) }
-	if run.Answer || run.Publish || run.TellParent || run.HasPages || run.LineKey != "" {
+	if run.Answer || run.Publish || run.TellParent || run.HasPages || run.StoreKey != "" {
 		w.fail("the run is at rest with something left to do: %+v", run.Head)
 	}
 	if run.State == flow.Done {
@@ -322,17 +324,23 @@ func (w *world) check(run flow.Run) {
 		}
 		return
 	}
+	pivot := 0
+	for i, step := range run.Plan.Steps[:run.Cursor] {
+		if w.pivots[step.Name] && !has(step.Name, flow.StepSkipped, flow.StepPassed) {
+			pivot = i
+		}
+	}
 	var undone []int
 	for _, label := range w.called {
 		if name, isUndo := strings.CutSuffix(label, "/undo"); isUndo {
 			undone = append(undone, run.Plan.Index(name))
-		} else if i := run.Plan.Index(name); i >= run.UndoFrom && run.Plan.Steps[i].Undo && !w.undoneNot && !has(name, flow.StepUndone, flow.UndoPassed) {
+		} else if i := run.Plan.Index(name); i >= pivot && run.Plan.Steps[i].Undo && !w.undoneNot && !has(name, flow.StepUndone, flow.UndoPassed) {
 			w.fail("step %s was called and never undone", name)
 		}
 	}
 	slices.Reverse(undone)
-	if !slices.IsSorted(undone) || len(undone) > 0 && undone[0] < run.UndoFrom {
-		w.fail("the steps at %v were undone, and the pivot is at %d", undone, run.UndoFrom)
+	if !slices.IsSorted(undone) || len(undone) > 0 && undone[0] < pivot {
+		w.fail("the steps at %v were undone, and the pivot is at %d", undone, pivot)
 	}
 }
 
@@ -342,7 +350,7 @@ func (w *world) check(run flow.Run) {
 func TestRandomLives(t *testing.T) {
 	ends := map[flow.State]int{}
 	for seed := range uint64(3000) {
-		w := &world{t: t, random: rand.New(rand.NewPCG(seed, 1)), finished: map[string]bool{}, story: []string{fmt.Sprint("seed ", seed)}}
+		w := &world{t: t, random: rand.New(rand.NewPCG(seed, 1)), finished: map[string]bool{}, pivots: map[string]bool{}, story: []string{fmt.Sprint("seed ", seed)}}
 		recipe := &flow.Recipe{Name: "r"}
 		for range 1 + w.random.IntN(6) {
 			recipe.Steps = append(recipe.Steps, w.newStep())

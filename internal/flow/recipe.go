@@ -56,7 +56,7 @@ func (r *Recipe) Prepare() *Recipe {
 	steps := make([]PlannedStep, len(r.Steps))
 	for i, s := range r.Steps {
 		r.index[s.Name] = i
-		steps[i] = PlannedStep{Name: s.Name, Await: s.Await, Undo: s.Undo != nil}
+		steps[i] = PlannedStep{Name: s.Name, Await: s.Await, Undo: s.Undo != nil, Pivot: s.Pivot}
 	}
 	r.plan = newPlan(steps, r.Removed, r.Signals)
 	return r

@@ -73,7 +73,7 @@ type Run struct {
 	State    State
 	Queue    string
 	Priority int
-	LineKey  string // the store's key while the run holds Key or waits for it
+	StoreKey string // the store's key while the run holds Key or waits for it
 	Blocked  bool
 	Holder   string
 	Version  int64
@@ -119,8 +119,7 @@ type Head struct {
 	// Ending is the end that the run is on its way to, once that cannot be Done.
 	Ending   State    `json:"ending,omitempty"`
 	NoUndo   bool     `json:"no_undo,omitzero"`
-	Quiet    bool     `json:"quiet,omitzero"`     // its parent ended it, so its handler does not run
-	UndoFrom int      `json:"undo_from,omitzero"` // the latest pivot that is done
+	ByParent bool     `json:"by_parent,omitzero"` // its parent ended it, so its handler does not run
 	ToUndo   []string `json:"to_undo,omitempty"`  // the steps, with the current one first
 	Failure  string   `json:"failure,omitempty"`  // what led to undoing or to the handler
 
@@ -141,12 +140,15 @@ type Head struct {
 
 // Progress is how far the current step, undo or handler has come.
 type Progress struct {
-	Considered bool    `json:"considered,omitzero"` // its condition has held
-	Tried      bool    `json:"tried,omitzero"`      // it may have been called, though Attempts does not count that
-	Doubted    bool    `json:"doubted,omitzero"`    // the lease of its last attempt ran out
-	Stopped    bool    `json:"stopped,omitzero"`    // the children of the step that is being undone have ended
-	Wait       *Wait   `json:"wait,omitempty"`
-	Fanout     *Fanout `json:"fanout,omitempty"`
+	Considered      bool `json:"considered,omitzero"`       // its condition has held
+	Tried           bool `json:"tried,omitzero"`            // it may have been called, though Attempts does not count that
+	AwaitsReport    bool `json:"awaits_report,omitzero"`    // the lease of its last attempt ran out, but its worker may yet report
+	ChildrenStopped bool `json:"children_stopped,omitzero"` // the children of the step that is being undone have ended
+	Abandoned       bool `json:"abandoned,omitzero"`        // the run is dead, and the step's children must not go on
+	// Spent is the attempts that were over when the run went where no call is made. A crash there adds none.
+	Spent  int     `json:"spent,omitzero"`
+	Wait   *Wait   `json:"wait,omitempty"`
+	Fanout *Fanout `json:"fanout,omitempty"`
 }
 
 // A Wait is a sleep, or a wait for the signal that has the step's name.
@@ -242,14 +244,22 @@ func (r *Run) Accept(checked Checked) {
 	if checked.HasPriority {
 		r.Priority = checked.Priority
 	}
-	if r.LineKey == "" {
+	if r.StoreKey == "" {
 		r.setKey(checked.Key)
 	}
 }
 
 func (r *Run) setKey(key string) {
-	if key != "" {
-		r.LineKey = "run:" + text.Digest(r.Recipe, key)
-		r.Key = text.Shorten(key, store.MaxID/4)
+	const longest = store.MaxID / 4
+	r.Key = key
+	if len(key) > longest {
+		r.Key = text.Shorten(key, longest) + text.Digest(key)
+	}
+	r.askForKey()
+}
+
+func (r *Run) askForKey() {
+	if r.Key != "" {
+		r.StoreKey = "run:" + text.Digest(r.Recipe, r.Key)
 	}
 }

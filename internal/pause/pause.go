@@ -51,7 +51,16 @@ func read(ctx context.Context, s store.Store) (store.Record, Set, error) {
 }
 
 // Change pauses or resumes a name, and reports whether it was not so already.
+// A pause holds in every process by the time that it returns.
 func Change(ctx context.Context, s store.Store, name string, paused bool) (changed bool, _ error) {
+	changed, err := write(ctx, s, name, paused)
+	if changed && paused {
+		wake.Sleep(ctx, MaxAge)
+	}
+	return changed, err
+}
+
+func write(ctx context.Context, s store.Store, name string, paused bool) (changed bool, _ error) {
 	for {
 		record, set, err := read(ctx, s)
 		if err != nil || set.Has(name) == paused {
@@ -108,10 +117,13 @@ func (c *Cache) Get(ctx context.Context) Set {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readTimeout)
 	defer cancel()
+	start := time.Now()
 	set, err := Read(ctx, c.store)
 	if err != nil {
 		set = latest.set
 	}
-	c.latest.Store(&reading{set, time.Now().Add(MaxAge)})
+	// Against a slow store, callers must not spend all their time on reading.
+	age := min(time.Since(start), MaxAge/2)
+	c.latest.Store(&reading{set, time.Now().Add(MaxAge - age)})
 	return set
 }
