@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -127,7 +128,7 @@ func (w *witness) lease(name string) (until func() time.Time) {
 
 var errLostReply = errors.New("the store's reply was lost")
 
-// A lossy store does its work, and now and then loses the reply.
+// A lossy store now and then leaves its caller with no answer.
 type lossy struct {
 	store.Store
 	oneIn  int
@@ -150,12 +151,13 @@ func (s lossy) Claim(ctx context.Context, c store.Claim) (store.Claimed, error) 
 	return answer, err
 }
 
+// Write also loses calls on their way, since a caller that hears nothing must not take its write for applied.
 func (s lossy) Write(ctx context.Context, writes ...store.Write) []error {
-	results := s.Store.Write(ctx, writes...)
-	if s.loses() {
-		for i := range results {
-			results[i] = errLostReply
-		}
+	if !s.loses() {
+		return s.Store.Write(ctx, writes...)
 	}
-	return results
+	if rand.IntN(2) == 0 {
+		s.Store.Write(ctx, writes...)
+	}
+	return slices.Repeat([]error{errLostReply}, len(writes))
 }
