@@ -37,7 +37,7 @@ const (
 type plan struct {
 	rabbit, sample bool
 	failing        bool          // SimpleMQ's calls fail, and the store's replies are lost
-	lease          time.Duration // in the store, if not the default
+	lease          time.Duration // of a run, if not the default
 	rate           float64
 	defect         defect
 }
@@ -116,7 +116,7 @@ func (r *rig) startPostgres() {
 	r.engine.Lease = r.setup.Lease
 	r.engine.Add((&worker{setup: r.setup}).booking())
 	r.open(byStart, r.startRun)
-	r.open(byPostgres, sendOnceTo(r.own(storequeue.New(records, r.database.Queue(storeRequests).Info(), lease))))
+	r.open(byPostgres, sendOnceTo(r.own(storequeue.New(records, r.database.Queue(storeRequests).Info(), storequeue.Lease))))
 	if r.setup.Defect != earlyAck { // the early ack is put only on SimpleMQ
 		r.ways = append(r.ways, byPostgres)
 	}

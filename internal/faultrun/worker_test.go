@@ -28,8 +28,10 @@ const (
 	apiKey         = "fault-run"
 
 	requests, responses, deadLetters = "requests", "responses", "dead-letters"
+	// The PostgreSQL queue has a name of its own, since a backlog belongs to a queue's name.
+	storeRequests = "stored-requests"
 
-	// lease is SimpleMQ's visibility timeout, and by default that of a run and of the PostgreSQL queue.
+	// lease is SimpleMQ's visibility timeout, and by default that of a run.
 	lease = 2 * time.Second
 	// No handler or step takes this long, even across a pause.
 	timeout = 5 * time.Minute
@@ -96,8 +98,9 @@ func (w *worker) run(ctx context.Context) error {
 	w.responses = queue(responses)
 	w.deadLetters = queue(deadLetters)
 	overHTTP := queue(requests)
-	// This is database.Queue, with the witness in between and a shorter lease.
-	inStore := storequeue.New(w.store, database.Queue(storeRequests).Info(), w.setup.Lease)
+	// This is database.Queue, with the witness in between. Its lease cannot be shortened:
+	// keys keep their order only if a receiver loses its turn before it loses its messages.
+	inStore := storequeue.New(w.store, database.Queue(storeRequests).Info(), storequeue.Lease)
 	defer inStore.Close()
 	w.subscribers = map[way]*subscriber.Subscriber{
 		bySimpleMQ: subscriber.New(w.setup.Defect.queue(overHTTP), w.options(w.responses)...),
@@ -117,9 +120,6 @@ func (w *worker) run(ctx context.Context) error {
 	group.Go(func() error { return w.serve(ctx, group) })
 	return group.Wait()
 }
-
-// storeRequests has a name of its own, since a backlog belongs to a queue's name.
-const storeRequests = "stored-requests"
 
 func (w *worker) options(responses subscriber.Queue) []subscriber.Option {
 	return []subscriber.Option{
