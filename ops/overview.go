@@ -61,7 +61,7 @@ type handlerRow struct {
 }
 
 type recipeRow struct {
-	Stats  recipe.RecipeStats
+	Stats  recipe.Stats
 	Switch pauseSwitch
 }
 

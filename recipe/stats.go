@@ -11,8 +11,8 @@ import (
 	"github.com/subscriber/subscriber/internal/tally"
 )
 
-// RecipeStats describes what this process has done for a recipe.
-type RecipeStats struct {
+// Stats describes what this process has done for a recipe.
+type Stats struct {
 	Name            string
 	Steps, Errors   int64   // attempts that succeeded, and that failed
 	Rate, ErrorRate float64 // attempts a second, over the last minute
@@ -30,7 +30,7 @@ type StepFailure struct {
 }
 
 // Stats describes each recipe that has steps, by name.
-func (e *Engine) Stats() (all []RecipeStats) {
+func (e *Engine) Stats() (all []Stats) {
 	for _, name := range e.Recipes() {
 		if k := e.lookUp(name); k.hasSteps() {
 			all = append(all, k.stats.snapshot())
@@ -97,11 +97,11 @@ func (c *callStats) add(now time.Time, cause string) {
 	c.failure.LastErrorAt = now
 }
 
-func (s *recipeStats) snapshot() RecipeStats {
+func (s *recipeStats) snapshot() Stats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := time.Now()
-	stats := RecipeStats{
+	stats := Stats{
 		Name: s.name, Steps: s.succeeded, Errors: s.failed, Rate: s.attempts.Rate(now, tally.Slots), ErrorRate: s.errors.Rate(now, tally.Slots),
 		ProcessedByMinute: s.goodHour.Counts(now), ErrorsByMinute: s.failureHour.Counts(now),
 	}

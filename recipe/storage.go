@@ -97,7 +97,7 @@ func (s *storage) claim(ctx context.Context, c store.Claim) (store.Claimed, erro
 		s.writes.ReportStore(ctx, start, err)
 	}
 	if err == nil {
-		s.clockAhead.Store(int64(claimed.Now.Round(0).Sub(time.Now())))
+		s.clockAhead.Store(int64(time.Until(claimed.Now.Round(0))))
 	}
 	return claimed, err
 }

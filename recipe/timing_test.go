@@ -207,7 +207,7 @@ func TestAWorkerLeavesANewerRunAlone(t *testing.T) {
 		records, err := r.store.Get(r.Context(), newer.ID)
 		expect.NoError(r.T, err)
 		got := records[0]
-		expect.Equal(r.T, "record", fmt.Sprint(got.State, got.Queue, got.Key, got.Attempts, got.Data), fmt.Sprint(newer.State, newer.Queue, newer.Key, 0, newer.Data))
+		expect.Equal(r.T, "record", fmt.Sprint(got.State, got.Queue, got.Key, got.Attempts, string(got.Data)), fmt.Sprint(newer.State, newer.Queue, newer.Key, 0, string(newer.Data)))
 		expect.Equal(r.T, "listed", strings.Join(r.list(recipe.Filter{}), " "), "newer")
 	})
 }

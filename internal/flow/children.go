@@ -16,8 +16,9 @@ const (
 	PageSize = 500
 	// MaxID is the length of the longest ID that a run can be started with.
 	MaxID = 256
-	// The prefixes of a trigger's key.
-	SequenceKey    = "sequence."
+	// SequenceKey begins the key of a trigger whose runs nobody waits for.
+	SequenceKey = "sequence."
+	// SubSequenceKey begins the key of a trigger whose runs are children.
 	SubSequenceKey = "sub-sequence."
 	// TriggerPrefix begins the name of a recipe that is a named trigger.
 	TriggerPrefix = "trigger."

@@ -312,8 +312,8 @@ func (w *world) check(run flow.Run) {
 	}
 	if run.State == flow.Done {
 		for _, name := range w.owed {
-			excused := removed(name) || strings.HasSuffix(name, "3")
-			if !has(name, flow.StepDone, flow.SignalTaken, flow.StepPassed) && !(excused && has(name, flow.StepSkipped)) {
+			excused := (removed(name) || strings.HasSuffix(name, "3")) && has(name, flow.StepSkipped)
+			if !excused && !has(name, flow.StepDone, flow.SignalTaken, flow.StepPassed) {
 				w.fail("the run is done without step %s", name)
 			}
 		}
