@@ -150,8 +150,10 @@ func installed(t *testing.T, programs ...string) bool {
 }
 
 func TestLinksLeadSomewhere(t *testing.T) {
+	codeBlock := regexp.MustCompile("(?ms)^```.*?^```") // in Go, f[T](x) looks like a link
 	for _, page := range pages(t) {
-		for _, link := range regexp.MustCompile(`\]\(([^):#]*)#?([^):]*)\)`).FindAllStringSubmatch(read(t, page), -1) {
+		prose := codeBlock.ReplaceAllString(read(t, page), "")
+		for _, link := range regexp.MustCompile(`\]\(([^):#]*)#?([^):]*)\)`).FindAllStringSubmatch(prose, -1) {
 			target := page
 			if link[1] != "" {
 				target = filepath.Join(filepath.Dir(page), link[1])
