@@ -69,7 +69,7 @@ func leasing(c store.Claim, search search, records *[]store.Record) statement {
 	}
 	horizon := c.Horizon(time.Time{}).Sub(time.Time{})
 	if c.Recover {
-		return collect(records, `SELECT * FROM subscriber_recover($1, $2, $3, $4)`, c.Holder, c.Lease, horizon, queues)
+		return collect(records, `SELECT * FROM subscriber_recover($1, $2, $3, $4, $5)`, c.Holder, c.Lease, horizon, queues, c.KeepDue)
 	}
 	return collect(records, `SELECT * FROM subscriber_claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
 		c.Holder, c.Lease, horizon, int64(store.MaxClaimBytes), queues, maxima, concurrencies, intervals, search.levels, search.floors)

@@ -183,8 +183,10 @@ func (c *claiming) lease(found query, limit int) int {
 		r.Version += int64(increase)
 		r.Attempts += increase
 		r.Holder = c.claim.Holder
-		r.Due = due
-		r.Updated = now
+		if !c.claim.KeepDue {
+			r.Due = due
+			r.Updated = now
+		}
 		if len(taken) == fewRecords {
 			c.records = slices.Grow(c.records, min(limit, store.MaxBatch)-fewRecords)
 		}
@@ -198,8 +200,8 @@ func (c *claiming) lease(found query, limit int) int {
 			break
 		}
 	}
-	if len(taken) == 0 {
-		return 0
+	if len(taken) == 0 || c.claim.KeepDue {
+		return len(taken)
 	}
 	update := w.conn.sql(`UPDATE OR FAIL items SET version = version + ?1, attempts = attempts + ?1, level = ?2, holder = ?3, due = ?4, updated = ?5 WHERE created = ?6`).
 		int(int64(increase)).int(int64(levelOf(&r))).blob(padHolder(r.Holder)).int(due.UnixNano()).int(now.UnixNano())

@@ -14,6 +14,8 @@ type Claim struct {
 	// records of the asked queues that Holder still has, even if their leases
 	// have ended, are renewed and returned, with Version and Attempts as they are.
 	Recover bool
+	// KeepDue, with Recover, finds the records and does not renew their leases.
+	KeepDue bool
 }
 
 // An Ask is a claim's request to one queue. Its limits hold across all processes.

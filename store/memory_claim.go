@@ -19,7 +19,9 @@ func (m *Memory) Claim(_ context.Context, c Claim) (Claimed, error) {
 				r.Attempts++
 			}
 			r.Holder = c.Holder
-			r.Due = claimed.Now.Add(c.Lease)
+			if !c.KeepDue {
+				r.Due = claimed.Now.Add(c.Lease)
+			}
 			r.Updated = claimed.Now
 			m.indexes.add(r)
 			claimed.Records = append(claimed.Records, r.clone(true))

@@ -116,6 +116,11 @@ func (c storeCheck) renewAndRecover() {
 	expect.Equal(c, "due sooner", renewed.Due.Before(held[0].Due), true)
 
 	lost.Recover = true
+	lost.KeepDue = true
+	expect.Equal(c, "found", len(c.answer(lost).Records), 2)
+	expect.Equal(c, "due as before", c.get(held[0].ID).Due.Equal(renewed.Due), true)
+
+	lost.KeepDue = false
 	recovered := c.answer(lost).Records
 	expect.Equal(c, "recovered", idsOf(recovered), []string{"r1", "r2"})
 	expect.Equal(c, "recovered record", timeless(recovered[0]), timeless(held[0]))

@@ -85,7 +85,8 @@ func (c *claim) renewHeld(ctx context.Context) (records []store.Record, _ error)
 		slices.SortFunc(held, func(a, b *loaded) int {
 			return cmp.Or(cmp.Compare(a.doc.Rank, b.doc.Rank), a.doc.Due.Compare(b.doc.Due), a.doc.Created.Compare(b.doc.Created))
 		})
-		if records, err = c.db.withLogs(ctx, held); err != nil {
+		records, err = c.db.withLogs(ctx, held)
+		if err != nil || c.terms.KeepDue {
 			return err
 		}
 		var changes []change

@@ -2,6 +2,7 @@ package storequeue
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 
@@ -60,11 +61,13 @@ func (r *OrderedReceiver) take(ctx context.Context, claim store.Claim) (store.Cl
 }
 
 // recover returns the ordered messages that are held under a name, oldest first.
-// The others are left alone, since a process that is still alive may be running them.
+// The others are left alone: a process that is still alive may be running them, and
+// if none is, renewing their leases at every recovery could hide them for good.
 func (r *OrderedReceiver) recover(ctx context.Context, holder string) (found []store.Record, _ error) {
 	claim := r.claim(store.MaxBatch)
 	claim.Holder = holder
 	claim.Recover = true
+	claim.KeepDue = true
 	claimed, err := r.store.Claim(ctx, claim)
 	if err != nil {
 		return nil, err
@@ -76,5 +79,25 @@ func (r *OrderedReceiver) recover(ctx context.Context, holder string) (found []s
 		}
 	}
 	slices.SortStableFunc(found, func(a, b store.Record) int { return a.Created.Compare(b.Created) })
-	return found, nil
+	return r.renew(ctx, found)
+}
+
+// renew extends the records' leases, and returns those that nobody has changed meanwhile.
+func (r *OrderedReceiver) renew(ctx context.Context, records []store.Record) (held []store.Record, _ error) {
+	if len(records) == 0 {
+		return nil, nil
+	}
+	writes := make([]store.Write, len(records))
+	for i, record := range records {
+		writes[i] = store.Write{Op: store.Renew, Record: store.Record{ID: record.ID, Version: record.Version}, After: r.lease}
+	}
+	for i, err := range r.store.Write(ctx, writes...) {
+		switch {
+		case err == nil:
+			held = append(held, records[i])
+		case !errors.Is(err, store.ErrConflict):
+			return nil, err
+		}
+	}
+	return held, nil
 }

@@ -143,3 +143,27 @@ func TestAMessageOfALaterReleaseIsLeftAlone(t *testing.T) {
 		expect.Equal(b, "messages left", depth.Messages, 1)
 	})
 }
+
+func TestFindingOrderedMessagesAgainDoesNotKeepOthersHidden(t *testing.T) {
+	inBubble(t, func(b bubble) {
+		b.send("plain", queue.SendOptions{})
+		b.send("ordered", queue.SendOptions{})
+		receiver := b.queue.InOrder(func(m queue.Message) bool { return string(m.Body) == "ordered" })
+		takeOver := func() (bodies []string) {
+			receiver.ReceiveAs("turn")
+			ctx, cancel := context.WithTimeout(b.Context(), time.Second)
+			defer cancel()
+			got, err := receiver.Receive(ctx, 10)
+			expect.NoError(b, err)
+			for _, d := range got {
+				bodies = append(bodies, string(d.Body))
+			}
+			return bodies
+		}
+		expect.Equal(b, "received", takeOver(), []string{"plain", "ordered"})
+		time.Sleep(storequeue.Lease * 2 / 3)
+		expect.Equal(b, "found again", takeOver(), []string{"ordered"})
+		time.Sleep(storequeue.Lease * 2 / 3)
+		expect.Equal(b, "back on the queue", b.drain(), []string{"plain"})
+	})
+}

@@ -122,13 +122,15 @@ BEGIN
 END $$;
 
 -- Renews and returns what a claim has leased.
-CREATE FUNCTION subscriber_recover(claimer text, lease interval, horizon interval, queues text[])
+CREATE FUNCTION subscriber_recover(claimer text, lease interval, horizon interval, queues text[], keep_due boolean)
 RETURNS SETOF subscriber_record LANGUAGE plpgsql {{settings}} AS $$
 DECLARE
 	with_log CONSTANT boolean := true;
 	clock CONSTANT timestamptz := clock_timestamp();
 BEGIN
-	RETURN QUERY UPDATE subscriber_records_v2 r SET updated = clock, due = clock + lease, slot = clock + lease
+	RETURN QUERY UPDATE subscriber_records_v2 r SET updated = clock,
+		due = CASE WHEN keep_due THEN r.due ELSE clock + lease END,
+		slot = CASE WHEN keep_due THEN r.slot ELSE clock + lease END
 	FROM (
 		SELECT held.address FROM (SELECT DISTINCT queue, priority FROM subscriber_levels WHERE queue = ANY (queues)) l, LATERAL (
 			SELECT ctid AS address, created FROM subscriber_records_v2
