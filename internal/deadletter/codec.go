@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/subscriber/subscriber/internal/envelope"
+	"github.com/subscriber/subscriber/internal/search"
 	"github.com/subscriber/subscriber/queue"
 	"github.com/subscriber/subscriber/store"
 )
@@ -90,6 +91,12 @@ func split(data []byte) (s stored, rest []byte, err error) {
 }
 
 func inFormat1(r store.Record) bool { return bytes.IndexByte(r.Data, '\n') < 0 }
+
+// mayMention rules most records out of a search without decoding them.
+func mayMention(r store.Record, query search.Query) bool {
+	hidesText := inFormat1(r) || bytes.Contains(r.Data, []byte(`"cut":`)) || bytes.Contains(r.Data, []byte(`"binary_headers":`))
+	return hidesText || query.In(r.Data) || query.InAny(r.ID)
+}
 
 // decode reads a record, with its log or without.
 func decode(r store.Record) (Summary, error) {

@@ -7,6 +7,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/subscriber/subscriber/internal/search"
 	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/store"
 )
@@ -29,6 +30,8 @@ type Listing struct {
 	// BeforeTime, unless it is zero, and BeforeID are those of a letter to continue after.
 	BeforeTime time.Time
 	BeforeID   string
+	// Search leaves out letters that cannot have its text. Some that lack it are still listed.
+	Search search.Query
 	// Whole says which letters to read whole. It may be nil for none.
 	Whole func(Summary) bool
 }
@@ -42,6 +45,9 @@ func List(ctx context.Context, s store.Store, l Listing) iter.Seq2[Summary, erro
 	return func(yield func(Summary, error) bool) {
 		var pending readAhead
 		for record, err := range storeio.Walk(ctx, s, filter) {
+			if err == nil && !mayMention(record, l.Search) {
+				continue
+			}
 			var summary Summary
 			if err == nil {
 				summary, err = decode(record)

@@ -60,7 +60,7 @@ func (l List) list(ctx context.Context, f Filter, o owner, whole bool) iter.Seq2
 }
 
 func (l List) letters(ctx context.Context, m matcher, name string, before *Position, whole bool) iter.Seq2[Entry, error] {
-	listing := deadletter.Listing{Handler: name, Whole: func(s deadletter.Summary) bool {
+	listing := deadletter.Listing{Handler: name, Search: m.search, Whole: func(s deadletter.Summary) bool {
 		if !m.admitsLetter(s.Letter) {
 			return false
 		}

@@ -328,14 +328,15 @@ func TestBulkPurgeSparesChildrenAndOtherRecipes(t *testing.T) {
 func TestSearchLooksEverywhere(t *testing.T) {
 	db, q, padding := new(store.Memory), newSink("requests", ""), strings.Repeat("x", 10_000)
 	for name, l := range map[string]subscriber.DeadLetter{
-		"id":           {MessageID: "Needle-1"},
-		"cause":        {Cause: "no NEEDLE"},
-		"header":       {Message: subscriber.Message{Headers: map[string]string{"x-order": "needle"}}},
-		"large header": {Message: subscriber.Message{Headers: map[string]string{"x-order": padding + "needle"}}},
-		"body":         withBody("\xffneedle"),
-		"large body":   withBody(padding + "needle" + padding),
-		"raw":          {Reason: subscriber.ReasonUndecodable, Raw: []byte(padding + "needle")},
-		"none":         withBody(padding),
+		"id":            {MessageID: "Needle-1"},
+		"cause":         {Cause: "no NEEDLE"},
+		"header":        {Message: subscriber.Message{Headers: map[string]string{"x-order": "needle"}}},
+		"binary header": {Message: subscriber.Message{Headers: map[string]string{"x-order": "\xffneedle"}}},
+		"large header":  {Message: subscriber.Message{Headers: map[string]string{"x-order": padding + "needle"}}},
+		"body":          withBody("\xffneedle"),
+		"large body":    withBody(padding + "needle" + padding),
+		"raw":           {Reason: subscriber.ReasonUndecodable, Raw: []byte(padding + "needle")},
+		"none":          withBody(padding),
 	} {
 		l.Handler = name
 		l.MessageID += name
@@ -349,10 +350,10 @@ func TestSearchLooksEverywhere(t *testing.T) {
 		expect.Equal(t, "found by its ID", len(entries(t, l, deadlist.Filter{Search: strings.ToUpper(e.ID)})), 1)
 	}
 	slices.Sort(found)
-	expect.Equal(t, "found", found, []string{"body", "cause", "header", "id", "large body", "large header", "raw"})
+	expect.Equal(t, "found", found, []string{"binary header", "body", "cause", "header", "id", "large body", "large header", "raw"})
 	expect.Equal(t, "whole body", *entries(t, l, deadlist.Filter{Handler: "large body"})[0].Body, padding+"needle"+padding)
 
 	_, err := l.DoAll(t.Context(), deadlist.Purge, deadlist.Filter{Search: " "})
 	expect.Fails(t, err, "nothing but space")
-	expect.Equal(t, "purged and left", []int{doAll(t, l, deadlist.Purge, deadlist.Filter{Search: "needle"}).Done, len(entries(t, l, all))}, []int{7, 601})
+	expect.Equal(t, "purged and left", []int{doAll(t, l, deadlist.Purge, deadlist.Filter{Search: "needle"}).Done, len(entries(t, l, all))}, []int{8, 601})
 }

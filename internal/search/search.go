@@ -14,8 +14,8 @@ import (
 // A Query is text to look for in any letter case, also where JSON has escaped
 // it. The zero Query is in everything. It is safe for concurrent use.
 type Query struct {
-	ascii   []byte         // in lower case; nil if the text has other characters
-	pattern *regexp.Regexp // slower; nil if ascii finds every spelling
+	plain   []byte         // the longest part of the text that has one spelling, but for letter case
+	pattern *regexp.Regexp // every spelling of the text, which is slow to match; nil if plain is all of it
 }
 
 const maxLength = 1000
@@ -32,11 +32,10 @@ func Check(text string) error {
 func New(text string) Query {
 	text = strings.TrimSpace(text)
 	var q Query
-	if text == "" {
-		return q
-	}
-	if !strings.ContainsFunc(text, func(r rune) bool { return r >= utf8.RuneSelf }) {
-		q.ascii = []byte(strings.ToLower(text))
+	for part := range strings.FieldsFuncSeq(text, escapable) {
+		if len(part) > len(q.plain) {
+			q.plain = []byte(part)
+		}
 	}
 	if strings.ContainsFunc(text, escapable) {
 		var pattern strings.Builder
@@ -50,7 +49,7 @@ func New(text string) Query {
 
 // escapable reports whether common JSON encoders write the character as an escape.
 func escapable(r rune) bool {
-	return r >= utf8.RuneSelf || strings.ContainsRune(`"\/<>&'+`, r)
+	return r < ' ' || r >= utf8.RuneSelf || strings.ContainsRune(`"\/<>&'+`, r)
 }
 
 // spellings returns a pattern for a character as itself, and as JSON escapes in each of its cases.
@@ -60,6 +59,9 @@ func spellings(r rune) string {
 		return literal
 	}
 	pattern := `(?:\\?` + literal
+	if i := strings.IndexRune("\b\f\n\r\t", r); i >= 0 {
+		pattern += `|\\` + "bfnrt"[i:i+1]
+	}
 	for variant := unicode.SimpleFold(r); ; variant = unicode.SimpleFold(variant) {
 		pattern += "|"
 		for _, unit := range utf16.AppendRune(nil, variant) {
@@ -72,17 +74,11 @@ func spellings(r rune) string {
 }
 
 // Empty reports whether there is nothing to look for.
-func (q Query) Empty() bool { return q.ascii == nil && q.pattern == nil }
+func (q Query) Empty() bool { return q.plain == nil && q.pattern == nil }
 
 // In reports whether the text is in data, which it does not copy.
 func (q Query) In(data []byte) bool {
-	if q.ascii == nil {
-		return q.pattern == nil || q.pattern.Match(data)
-	}
-	if containsFold(data, q.ascii) {
-		return true
-	}
-	return q.pattern != nil && bytes.IndexByte(data, '\\') >= 0 && q.pattern.Match(data)
+	return containsFold(data, q.plain) && (q.pattern == nil || q.pattern.Match(data))
 }
 
 // InAny reports whether the text is in one of the strings.
@@ -95,10 +91,13 @@ func (q Query) InAny(texts ...string) bool {
 	return false
 }
 
-func containsFold(data, lower []byte) bool {
-	for i := 0; i+len(lower) <= len(data); i++ {
+func containsFold(data, ascii []byte) bool {
+	if len(ascii) == 0 {
+		return true
+	}
+	for i := 0; i+len(ascii) <= len(data); i++ {
 		// Setting this bit makes the two cases of an ASCII letter equal.
-		if data[i]|0x20 == lower[0]|0x20 && bytes.EqualFold(data[i:i+len(lower)], lower) {
+		if data[i]|0x20 == ascii[0]|0x20 && bytes.EqualFold(data[i:i+len(ascii)], ascii) {
 			return true
 		}
 	}

@@ -23,6 +23,7 @@ func TestTextIsFoundHoweverItIsSpelt(t *testing.T) {
 		{"🙂", `"\ud83d\ude42"`, true},
 		{"a/b&c", `"A\/B\u0026C"`, true},
 		{"a.c+", `abcc\`, false},
+		{"a\tb\x01c", `a\tb\u0001c`, true},
 		{"[", "{", false},
 		{"\xff", "text", false},
 	} {
