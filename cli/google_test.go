@@ -66,7 +66,8 @@ func TestRecipeOnGoogleCloudWithAWorkerForEachPush(t *testing.T) {
 		turn.Lock()
 		defer turn.Unlock()
 		worker := exec.Command("simplemq-subscriber", "run", "--log-level", "warn")
-		if worker.Stderr = t.Output(); t.Context().Err() != nil || worker.Start() != nil {
+		worker.Stderr = t.Output()
+		if t.Context().Err() != nil || worker.Start() != nil {
 			http.Error(w, "no worker", http.StatusBadGateway)
 			return
 		}

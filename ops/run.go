@@ -109,7 +109,8 @@ type cancelPage struct {
 func (d *dashboard) confirmCancel(r *http.Request, f *frame) (page cancelPage, err error) {
 	f.Title = "Cancel a run"
 	f.Section = "runs"
-	if page.Run, err = d.config.Engine.Inspect(r.Context(), r.FormValue("id")); err != nil {
+	page.Run, err = d.config.Engine.Inspect(r.Context(), r.FormValue("id"))
+	if err != nil {
 		return page, err
 	}
 	page.Preview, err = d.config.Engine.PreviewCancel(r.Context(), page.Run.ID)

@@ -109,7 +109,8 @@ func encode(m subscriber.Message, c carrier) amqp.Publishing {
 func decode(d *amqp.Delivery, c carrier) subscriber.Message {
 	headers := map[string]string{headerMessageID: d.MessageId}
 	if !c.direct {
-		headers[headerExchange], headers[headerRoutingKey] = d.Exchange, d.RoutingKey
+		headers[headerExchange] = d.Exchange
+		headers[headerRoutingKey] = d.RoutingKey
 	}
 	for key, value := range map[string]string{headerReplyTo: d.ReplyTo, headerCorrelation: d.CorrelationId, headerContentType: d.ContentType} {
 		if value != "" {

@@ -50,7 +50,8 @@ func (q *Queue) call(ctx context.Context, method string, id message.MessageId, b
 	if err != nil {
 		return fmt.Errorf("%w: %w", subscriber.ErrRefused, err)
 	}
-	if req.Header.Set("Authorization", "Bearer "+q.apiKey); body != nil {
+	req.Header.Set("Authorization", "Bearer "+q.apiKey)
+	if body != nil {
 		req.Header.Set("Content-Type", "application/json")
 	}
 	res, err := q.http.Do(req)

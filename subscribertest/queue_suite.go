@@ -139,7 +139,8 @@ func (c queueCheck) manySenders() {
 	Eventually(c, "all have arrived", func() bool {
 		for _, d := range poll(c, c.queue, 16) {
 			if !seen[d.ID] {
-				seen[d.ID], got = true, append(got, string(d.Body))
+				seen[d.ID] = true
+				got = append(got, string(d.Body))
 			}
 			expect.NoError(c, d.Ack(c.Context()))
 		}

@@ -81,7 +81,8 @@ func (c storeCheck) fill(prefix string, n int, model store.Write) (ids []string)
 	writes := make([]store.Write, n)
 	for i := range writes {
 		model.ID = fmt.Sprint(prefix, i)
-		writes[i], ids = model, append(ids, model.ID)
+		writes[i] = model
+		ids = append(ids, model.ID)
 	}
 	c.must(writes...)
 	return ids
@@ -115,7 +116,9 @@ func (c storeCheck) roundTrip() {
 	ids := []string{"a/b/../c", "__x__", ".", `'"; DROP %_\ 名前`, strings.Repeat("長", store.MaxID/3)}
 	want := store.Record{Kind: "k", Name: "n", Parent: "p/q", State: "s", Queue: "q/1", Priority: 4, Holder: "h", Attempts: 3}
 	for i, id := range ids {
-		want.ID, want.Version, want.Data = id, 0, bytes.Repeat([]byte{0, 0xff, byte(i), '\n'}, 1+i*62_000)
+		want.ID = id
+		want.Version = 0
+		want.Data = bytes.Repeat([]byte{0, 0xff, byte(i), '\n'}, 1+i*62_000)
 		expect.Equal(c, "result", c.write(store.Write{Record: want, After: time.Hour})[0], nil)
 		got := c.get(id)
 		want.Version = 1
@@ -146,12 +149,16 @@ func (c storeCheck) compareAndSwap() {
 	before, patch := c.get("r"), at(1, store.Patch, "r")
 	patch.Data = []byte("two")
 	expect.NoError(c, c.write(patch)[0])
-	first.Version, first.Attempts, first.Data = 2, 7, patch.Data
+	first.Version = 2
+	first.Attempts = 7
+	first.Data = patch.Data
 	expect.Equal(c, "after a patch", timeless(c.get("r")), first)
 	expect.Equal(c, "due time kept", c.get("r").Due.Equal(before.Due), true)
 
 	expect.NoError(c, c.write(at(2, store.Put, "r"))[0])
-	first.Version, first.State, first.Queue = 3, "", ""
+	first.Version = 3
+	first.State = ""
+	first.Queue = ""
 	expect.Equal(c, "after a put without data", timeless(c.get("r")), first)
 	expect.Equal(c, "creation time kept", c.get("r").Created.Equal(before.Created), true)
 
@@ -219,7 +226,9 @@ func (c storeCheck) listAndCount() {
 	group := func(prefix, kind, state, name, parent string) []string {
 		return c.fill(prefix, 5, store.Write{Record: store.Record{Kind: kind, State: state, Name: name, Parent: parent, Data: []byte("d")}})
 	}
-	a, b, d := group("a", "run", "done", "x", ""), group("b", "run", "done", "y", "p"), group("d", "run", "done", "x", "p")
+	a := group("a", "run", "done", "x", "")
+	b := group("b", "run", "done", "y", "p")
+	d := group("d", "run", "done", "x", "p")
 	group("e", "run", "dead", "x", "p")
 	group("f", "page", "done", "x", "p")
 	for _, test := range []struct {

@@ -175,7 +175,10 @@ func (c storeCheck) keyLine() {
 	ask := store.Ask{Queue: "q", Max: 10}
 	unkey := func(id string) {
 		r := c.get(id)
-		r.Key, r.Queue, r.Holder, r.State = "", "", "", "done"
+		r.Key = ""
+		r.Queue = ""
+		r.Holder = ""
+		r.State = "done"
 		c.must(store.Write{Record: r})
 	}
 	c.fill("late", 1, in("elsewhere"))
@@ -199,7 +202,8 @@ func (c storeCheck) keyLine() {
 
 	// An older record that joins the line waits for the holder, and then goes first.
 	late := c.get("late0")
-	late.Queue, late.Key = "q", "k"
+	late.Queue = "q"
+	late.Key = "k"
 	c.must(store.Write{Record: late})
 	expect.Equal(c, "claimed beside the holder", len(c.claim(ask)), 0)
 	for key, want := range map[string]string{"k": "k2", "unused": ""} {

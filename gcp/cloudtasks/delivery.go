@@ -38,7 +38,8 @@ func (q *Queue) decode(r *http.Request, body []byte, answer *push.Receipt) (*sub
 	}
 	headers := map[string]string{}
 	for key, values := range r.Header {
-		if key = strings.ToLower(key); !transport.MatchString(key) {
+		key = strings.ToLower(key)
+		if !transport.MatchString(key) {
 			headers[key] = strings.Join(values, ",")
 		}
 	}

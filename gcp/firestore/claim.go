@@ -100,7 +100,8 @@ func (c *claim) renewHeld(ctx context.Context) (records []store.Record, _ error)
 				if err := c.db.commit(ctx, changes); err != nil {
 					return err
 				}
-				changes, weight = nil, 0
+				changes = nil
+				weight = 0
 			}
 		}
 		return c.db.commit(ctx, changes)
@@ -157,7 +158,8 @@ func (c *claim) takeInTurn(ctx context.Context, ask store.Ask) ([]store.Record, 
 	leases := 0
 	if ask.Concurrency > 0 {
 		live := c.db.leasesEnding(ask.Queue, now, c.terms.Horizon(now))
-		if leases, err = count(ctx, live.Limit(ask.Concurrency)); err != nil {
+		leases, err = count(ctx, live.Limit(ask.Concurrency))
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -117,7 +117,8 @@ func loadAll(snaps []*firestore.DocumentSnapshot, err error) ([]*loaded, error) 
 	}
 	all := make([]*loaded, len(snaps))
 	for i, snap := range snaps {
-		if all[i], err = load(snap); err != nil {
+		all[i], err = load(snap)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -90,7 +90,8 @@ func (db *db) withLogs(ctx context.Context, all []*loaded) ([]store.Record, erro
 	records := withoutLogs(all)
 	for i, l := range all {
 		h := &l.doc.Log
-		if records[i].Log, err = h.entries(chunks[:h.Chunks]); err != nil {
+		records[i].Log, err = h.entries(chunks[:h.Chunks])
+		if err != nil {
 			return nil, fmt.Errorf("the log of %s: %w", l.snap.Ref.Path, err)
 		}
 		chunks = chunks[h.Chunks:]

@@ -55,7 +55,8 @@ func (db *db) plan(ctx context.Context, writes []store.Write, stored []*loaded) 
 		var successor *draft
 		if key := d.doc.Key; key != "" && !d.doc.Blocked && keyAfter(w, key) != key {
 			var err error
-			if successor, err = p.successor(ctx, key); err != nil {
+			successor, err = p.successor(ctx, key)
+			if err != nil {
 				return nil, err
 			}
 		}

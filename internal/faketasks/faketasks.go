@@ -111,7 +111,8 @@ func (s service) CreateTask(_ context.Context, r *cloudtaskspb.CreateTaskRequest
 	if s.taken[task.GetName()] {
 		return nil, status.Error(codes.AlreadyExists, "a task with this name exists, or did recently")
 	}
-	s.taken[task.GetName()], s.pending[task.GetName()] = true, task
+	s.taken[task.GetName()] = true
+	s.pending[task.GetName()] = task
 	s.pushes.Go(func() {
 		if s.dispatch(task) {
 			s.mu.Lock()

@@ -38,7 +38,8 @@ func (e *evaluation) explain(err error) error {
 		message = strings.TrimSpace(strings.TrimPrefix(message, loc.String()))
 		visit(loc)
 	} else if failure, ok := errors.AsType[gojsonnet.RuntimeError](err); ok {
-		message, key = failure.Msg, keyPath(failure.StackTrace)
+		message = failure.Msg
+		key = keyPath(failure.StackTrace)
 		for _, frame := range slices.Backward(failure.StackTrace) {
 			visit(frame.Loc)
 		}

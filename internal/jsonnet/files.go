@@ -73,7 +73,8 @@ func (e *evaluation) readText(ctx context.Context, path string) ([]byte, error) 
 	if err != nil {
 		return nil, err
 	}
-	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
+	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	number := 0

@@ -47,7 +47,8 @@ func secret(c call) (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.client, s.cache = client, map[secretKey]string{}
+		s.client = client
+		s.cache = map[secretKey]string{}
 	}
 	// The SDK's SecretAPI would drop is_ok.
 	answer, err := s.client.UnveilSecret(c.ctx, &v1.WrappedUnveilRequest{Secret: request}, v1.UnveilSecretParams{VaultResourceID: key.vault})

@@ -69,7 +69,8 @@ func beat(ctx context.Context, s store.Store, record *store.Record) error {
 	err := s.Write(ctx, store.Write{Record: *record})[0]
 	if errors.Is(err, store.ErrConflict) { // the answer to a beat was lost, or the record was swept
 		var current store.Record
-		if current, err = storeio.Lookup(ctx, s, record.ID); err != nil {
+		current, err = storeio.Lookup(ctx, s, record.ID)
+		if err != nil {
 			return err
 		}
 		record.Version = current.Version

@@ -124,7 +124,8 @@ func (s Source) readStore(ctx context.Context, r *Report) error {
 		for _, name := range slices.Sorted(maps.Keys(pauses)) {
 			r.Pauses = append(r.Pauses, Pause{Name: name, Since: pauses[name]})
 		}
-		if r.DeadLetters, err = deadletter.Count(ctx, s.Store, "", s.CountLimit); err != nil {
+		r.DeadLetters, err = deadletter.Count(ctx, s.Store, "", s.CountLimit)
+		if err != nil {
 			return err
 		}
 	}
@@ -163,7 +164,8 @@ func (s Source) readQueue(ctx context.Context, q queue.Queue) ([]Queue, error) {
 	}
 	if measurer, ok := q.(queue.Measurer); ok {
 		var depth queue.Depth
-		if depth, depthErr = measurer.Depth(ctx); depthErr == nil {
+		depth, depthErr = measurer.Depth(ctx)
+		if depthErr == nil {
 			rows[0] = rows[0].with(depth)
 		}
 	}

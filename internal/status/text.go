@@ -47,7 +47,9 @@ func (r Report) WriteText(w io.Writer) error {
 }
 
 func (q Queue) cells() []string {
-	system, depth, oldest := q.System, "unknown", "unknown"
+	system := q.System
+	depth := "unknown"
+	oldest := "unknown"
 	if q.Handler != "" {
 		system = "backlog of " + q.Handler
 	}

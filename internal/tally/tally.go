@@ -17,7 +17,8 @@ func (t *Tally) Add(now time.Time) {
 	tick := now.UnixNano() / int64(t.Interval)
 	slot := &t.slots[tick%Slots]
 	if slot.tick != tick {
-		slot.tick, slot.count = tick, 0
+		slot.tick = tick
+		slot.count = 0
 	}
 	slot.count++
 }

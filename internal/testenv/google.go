@@ -40,7 +40,7 @@ func emulatorJar(tb testing.TB, variable, pattern string) string {
 	}
 	sdks := []string{"/usr/lib/google-cloud-sdk"}
 	if gcloud, err := exec.LookPath("gcloud"); err == nil {
-		if gcloud, err = filepath.EvalSymlinks(gcloud); err == nil {
+		if gcloud, err := filepath.EvalSymlinks(gcloud); err == nil {
 			sdks = append(sdks, filepath.Dir(filepath.Dir(gcloud)))
 		}
 	}

@@ -41,7 +41,8 @@ func Postgres(tb testing.TB) *PostgresServer {
 	if err := os.WriteFile(filepath.Join(dir, "password"), []byte(s.password), 0o600); err != nil {
 		tb.Fatal(err)
 	}
-	if s.account, err = postgresAccount(dir, filepath.Join(dir, "password")); err != nil {
+	s.account, err = postgresAccount(dir, filepath.Join(dir, "password"))
+	if err != nil {
 		tb.Fatal(err)
 	}
 	s.run(tb, "initdb", "--username=test", "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8", "--no-locale", "--no-sync")

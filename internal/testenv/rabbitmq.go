@@ -143,7 +143,9 @@ func (s *RabbitMQServer) Ctl(tb testing.TB, args ...string) {
 
 func (s *RabbitMQServer) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
-	cmd.Dir, cmd.Env, cmd.SysProcAttr = s.dir, s.env, dieWithTest()
+	cmd.Dir = s.dir
+	cmd.Env = s.env
+	cmd.SysProcAttr = dieWithTest()
 	return cmd
 }
 

@@ -126,7 +126,9 @@ func (s *Service) plan(r *http.Request) (out, back time.Duration, fault int) {
 	defer s.mu.Unlock()
 	if s.server == nil {
 		s.server = &simplemq.Server{Store: new(store.Memory), APIKey: Key, VisibilityTimeout: 5 * time.Second, Expiry: s.Expiry}
-		s.random, s.calls, s.done = rand.New(rand.NewPCG(1, 2)), map[string]int{}, map[[2]string]int{}
+		s.random = rand.New(rand.NewPCG(1, 2))
+		s.calls = map[string]int{}
+		s.done = map[[2]string]int{}
 	}
 	if r.URL.Host == "direct.test" {
 		return 0, 0, 0

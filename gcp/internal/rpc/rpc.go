@@ -58,7 +58,8 @@ func (l *Lazy[C]) Get() (C, error) {
 	if err != nil {
 		return client, fmt.Errorf("%w: %w", subscriber.ErrRefused, err)
 	}
-	l.client, l.open = client, true
+	l.client = client
+	l.open = true
 	return client, nil
 }
 
@@ -67,7 +68,8 @@ func (l *Lazy[C]) Close() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	wasOpen := l.open
-	l.open, l.closed = false, true
+	l.open = false
+	l.closed = true
 	if !wasOpen {
 		return nil
 	}
