@@ -10,6 +10,7 @@ import (
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/deadlist"
+	"github.com/subscriber/subscriber/internal/text"
 )
 
 func (in *invocation) deadFilter() deadlist.Filter {
@@ -55,18 +56,18 @@ func (in *invocation) deadShow(ctx context.Context) error {
 	if in.flags.json {
 		return in.printJSON(e)
 	}
-	t := newTable(in.app.Stdout)
+	t := text.NewTable(in.app.Stdout)
 	for _, f := range [][2]string{
 		{"ID", e.ID}, {"Kind", e.Kind}, {"Time", stamp(e.Time)}, {"Handler", e.Handler}, {"Step", e.Step}, {"Queue", e.Queue},
 		{"Message ID", e.MessageID}, {"Attempts", strconv.Itoa(e.Attempts)}, {"Reason", string(e.Reason)}, {"Cause", e.Cause},
 	} {
-		t.field(f[0], f[1])
+		t.Field(f[0], f[1])
 	}
 	for _, name := range slices.Sorted(maps.Keys(e.Headers)) {
-		t.row("Header", name+"="+in.masker().Named(name, e.Headers[name]))
+		t.Row("Header", name+"="+in.masker().Named(name, e.Headers[name]))
 	}
-	t.field("Encoding", e.Encoding)
-	t.field("Body", *e.Body)
+	t.Field("Encoding", e.Encoding)
+	t.Field("Body", *e.Body)
 	return t.Flush()
 }
 

@@ -8,7 +8,6 @@ import (
 	"io"
 	"iter"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/subscriber/subscriber/internal/seq"
@@ -41,27 +40,6 @@ func (in *invocation) printJSON(v any) error {
 	return err
 }
 
-// A table aligns cells, and makes whatever they say harmless.
-type table struct{ *tabwriter.Writer }
-
-func newTable(w io.Writer) table { return table{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)} }
-
-// row's errors show at Flush.
-func (t table) row(cells ...string) {
-	for i, cell := range cells {
-		cells[i] = text.Harmless(cmp.Or(cell, "-"), "")
-	}
-	_, _ = fmt.Fprintln(t, strings.Join(cells, "\t"))
-}
-
-// field is a row of a name and a value, if there is one. The value may have several lines.
-func (t table) field(name, value string) {
-	for line := range strings.Lines(value) {
-		t.row(name, cmp.Or(strings.TrimRight(line, "\r\n"), " "))
-		name = " "
-	}
-}
-
 func brief(s string) string { return text.Shorten(strings.Join(strings.Fields(s), " "), 100) }
 
 // stamp returns "" for no time.
@@ -75,7 +53,7 @@ func stamp(t time.Time) string {
 // printList prints values as they come: a JSON list with one on each line, or a table.
 func printList[T any](in *invocation, values iter.Seq2[T, error], heading []string, cells func(T) []string) error {
 	out := bufio.NewWriter(in.app.Stdout)
-	t := newTable(out)
+	t := text.NewTable(out)
 	n := 0
 	for value, err := range seq.Take(values, in.flags.limit) {
 		var encoded string
@@ -91,10 +69,10 @@ func printList[T any](in *invocation, values iter.Seq2[T, error], heading []stri
 		case in.flags.json:
 			_, _ = out.WriteString(",\n" + encoded)
 		case n == 1:
-			t.row(heading...)
-			t.row(cells(value)...)
+			t.Row(heading...)
+			t.Row(cells(value)...)
 		default:
-			t.row(cells(value)...)
+			t.Row(cells(value)...)
 		}
 		if n%10_000 == 0 { // a table keeps its rows until then
 			_ = t.Flush()

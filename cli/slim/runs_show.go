@@ -3,7 +3,6 @@ package slim
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -34,11 +33,11 @@ func (in *invocation) runsShow(ctx context.Context) error {
 			Dead []recipe.Status `json:"dead_children,omitempty"`
 		}{s, dead})
 	}
-	t := newTable(in.app.Stdout)
+	t := text.NewTable(in.app.Stdout)
 	printRun(t, s, dead)
-	_, err = fmt.Fprintln(t)
+	t.Row()
 	printSteps(t, s.Steps)
-	return errors.Join(err, t.Flush())
+	return t.Flush()
 }
 
 // deadChildren returns some of the children that keep a run waiting for a person.
@@ -57,53 +56,53 @@ func deadChildren(ctx context.Context, engine *recipe.Engine, s recipe.Status) (
 	return dead, nil
 }
 
-func printRun(t table, s recipe.Status, dead []recipe.Status) {
+func printRun(t text.Table, s recipe.Status, dead []recipe.Status) {
 	state := string(s.State)
 	if s.Undoing {
 		state += ", undoing"
 	}
-	t.field("ID", s.ID)
-	t.field("Recipe", s.Recipe)
-	t.field("State", state)
+	t.Field("ID", s.ID)
+	t.Field("Recipe", s.Recipe)
+	t.Field("State", state)
 	if s.Wait != nil {
-		t.field("Waits for", waitsFor(s))
+		t.Field("Waits for", waitsFor(s))
 	} else {
-		t.field("Due", stamp(s.Due))
+		t.Field("Due", stamp(s.Due))
 	}
-	t.field("Takes signals", strings.Join(s.Signals, ", "))
-	t.field("Key", s.Key)
+	t.Field("Takes signals", strings.Join(s.Signals, ", "))
+	t.Field("Key", s.Key)
 	if s.Priority > 0 {
-		t.field("Priority", strconv.Itoa(s.Priority))
+		t.Field("Priority", strconv.Itoa(s.Priority))
 	}
-	t.field("Deadline", stamp(s.Deadline))
-	t.field("Correlation", s.CorrelationID)
-	t.field("Parent", s.Parent)
-	t.field("Started", stamp(s.Created))
-	t.field("Changed", stamp(s.Updated))
-	t.field("Cause", s.Cause)
-	t.field("Message", string(s.Message))
+	t.Field("Deadline", stamp(s.Deadline))
+	t.Field("Correlation", s.CorrelationID)
+	t.Field("Parent", s.Parent)
+	t.Field("Started", stamp(s.Created))
+	t.Field("Changed", stamp(s.Updated))
+	t.Field("Cause", s.Cause)
+	t.Field("Message", string(s.Message))
 	for _, e := range s.Events {
-		t.field("Event", fmt.Sprint(stamp(e.Time), " ", e.Kind, " ", e.Step))
+		t.Field("Event", fmt.Sprint(stamp(e.Time), " ", e.Kind, " ", e.Step))
 	}
 	for _, child := range dead {
-		t.field("Dead child", child.ID+": "+brief(child.Cause))
+		t.Field("Dead child", child.ID+": "+brief(child.Cause))
 	}
 }
 
-func printSteps(t table, steps []recipe.StepStatus) {
-	t.row("STEP", "STATE", "ATTEMPT", "STARTED", "TOOK", "NOTE")
+func printSteps(t text.Table, steps []recipe.StepStatus) {
+	t.Row("STEP", "STATE", "ATTEMPT", "STARTED", "TOOK", "NOTE")
 	for _, step := range steps {
 		if len(step.Attempts) == 0 {
-			t.row(step.Name, step.State, "", "", "", children(step.Children))
+			t.Row(step.Name, step.State, "", "", "", children(step.Children))
 		}
 		printAttempts(t, step.Name, step.State, step.Attempts, children(step.Children))
 		printAttempts(t, "  undo", " ", step.Undo, "")
 	}
 }
 
-func printAttempts(t table, name, state string, attempts []recipe.Attempt, note string) {
+func printAttempts(t text.Table, name, state string, attempts []recipe.Attempt, note string) {
 	for _, a := range attempts {
-		t.row(name, state, strconv.Itoa(a.Number), stamp(a.Start), text.Duration(a.Duration), cmp.Or(brief(a.Error), note))
+		t.Row(name, state, strconv.Itoa(a.Number), stamp(a.Start), text.Duration(a.Duration), cmp.Or(brief(a.Error), note))
 		name, state = " ", " "
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/subscriber/subscriber/internal/config"
+	"github.com/subscriber/subscriber/internal/text"
 	"github.com/subscriber/subscriber/recipe"
 )
 
@@ -70,8 +71,8 @@ func nextTimes(s config.Schedule, after time.Time, count int) (upcoming, error) 
 
 // printSchedules shows each time in its schedule's own zone.
 func (in *invocation) printSchedules(all []upcoming) error {
-	t := newTable(in.app.Stdout)
-	t.row("NAME", "RECIPE", "CRON", "ZONE", "NEXT")
+	t := text.NewTable(in.app.Stdout)
+	t.Row("NAME", "RECIPE", "CRON", "ZONE", "NEXT")
 	for _, u := range all {
 		zone, err := time.LoadLocation(u.TimeZone)
 		if err != nil {
@@ -79,7 +80,7 @@ func (in *invocation) printSchedules(all []upcoming) error {
 		}
 		cells := []string{u.Name, u.Recipe, u.Cron, u.TimeZone}
 		for _, next := range u.Next {
-			t.row(append(cells, next.In(zone).Format(time.RFC3339))...)
+			t.Row(append(cells, next.In(zone).Format(time.RFC3339))...)
 			cells = []string{" ", " ", " ", " "}
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"io"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/subscriber/subscriber/internal/text"
@@ -24,26 +23,26 @@ func (r Report) WriteText(w io.Writer) error {
 	for _, p := range r.Pauses {
 		pauses = append(pauses, p.Name+" since "+stamp(p.Since))
 	}
-	t := table{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)}
-	t.row("Store", r.Store)
-	t.row("Daemons", strconv.Itoa(len(r.Daemons)))
-	t.row("Runs", cmp.Or(strings.Join(runs, ", "), "none"))
-	t.row("Dead letters", strconv.Itoa(r.DeadLetters))
-	t.row("Paused", cmp.Or(strings.Join(pauses, ", "), "nothing"))
+	t := text.NewTable(w)
+	t.Row("Store", r.Store)
+	t.Row("Daemons", strconv.Itoa(len(r.Daemons)))
+	t.Row("Runs", cmp.Or(strings.Join(runs, ", "), "none"))
+	t.Row("Dead letters", strconv.Itoa(r.DeadLetters))
+	t.Row("Paused", cmp.Or(strings.Join(pauses, ", "), "nothing"))
 
-	t.heading(len(r.Daemons), "HOST", "PID", "VERSION", "STARTED", "LISTENS", "CONFIG")
+	heading(t, len(r.Daemons), "HOST", "PID", "VERSION", "STARTED", "LISTENS", "CONFIG")
 	for _, d := range r.Daemons {
-		t.row(d.Host, strconv.Itoa(d.PID), d.Version, stamp(d.Started), d.Listen, d.Config)
+		t.Row(d.Host, strconv.Itoa(d.PID), d.Version, stamp(d.Started), d.Listen, d.Config)
 	}
-	t.heading(len(r.Queues), "QUEUE", "TYPE", "DEPTH", "OLDEST")
+	heading(t, len(r.Queues), "QUEUE", "TYPE", "DEPTH", "OLDEST")
 	for _, q := range r.Queues {
-		t.row(q.cells()...)
+		t.Row(q.cells()...)
 	}
-	t.heading(len(r.Schedules), "SCHEDULE", "RECIPE", "LAST", "STATE", "NEXT")
+	heading(t, len(r.Schedules), "SCHEDULE", "RECIPE", "LAST", "STATE", "NEXT")
 	for _, s := range r.Schedules {
-		t.row(s.Name, s.Recipe, stamp(s.LastTick), string(s.LastState), s.next())
+		t.Row(s.Name, s.Recipe, stamp(s.LastTick), string(s.LastState), s.next())
 	}
-	return t.writer.Flush()
+	return t.Flush()
 }
 
 func (q Queue) cells() []string {
@@ -82,20 +81,10 @@ func stamp(t time.Time) string {
 	return t.UTC().Format(time.RFC3339)
 }
 
-// A table reports a failed write when it is flushed.
-type table struct{ writer *tabwriter.Writer }
-
-func (t table) row(cells ...string) {
-	for i, cell := range cells {
-		cells[i] = cmp.Or(text.Harmless(cell, ""), "-")
-	}
-	_, _ = fmt.Fprintln(t.writer, strings.Join(cells, "\t"))
-}
-
-// heading begins a table of its own, unless that would have no rows.
-func (t table) heading(rows int, cells ...string) {
+// heading begins a part of the table with columns of its own, unless that would have no rows.
+func heading(t text.Table, rows int, cells ...string) {
 	if rows > 0 {
-		_, _ = fmt.Fprintln(t.writer)
-		t.row(cells...)
+		t.Row()
+		t.Row(cells...)
 	}
 }

@@ -1,4 +1,4 @@
-// Package text cuts and names text without splitting characters.
+// Package text prepares text for people to read: it shortens, escapes and aligns it, and parses and prints durations.
 package text
 
 import (
