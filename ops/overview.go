@@ -20,8 +20,8 @@ import (
 const (
 	// tileLimit is where the overview stops counting.
 	tileLimit = 100_000
-	// worrying is how long something may wait before the overview points at it.
-	worrying = time.Minute
+	// warnAfter is how long something may wait before the overview points at it.
+	warnAfter = time.Minute
 )
 
 type overviewPage struct {
@@ -153,7 +153,7 @@ func (d *dashboard) addRows(page *overviewPage) {
 func (p overviewPage) warnings() []string {
 	var all []string
 	warn := func(format, name string, d time.Duration) {
-		if d >= worrying {
+		if d >= warnAfter {
 			all = append(all, fmt.Sprintf(format, name, text.Duration(d)))
 		}
 	}
@@ -161,7 +161,7 @@ func (p overviewPage) warnings() []string {
 		all = append(all, "Cannot read "+problem)
 	}
 	for _, row := range p.Queues {
-		if oldest := row.Queue.Oldest; oldest != nil && oldest.Duration() >= worrying {
+		if oldest := row.Queue.Oldest; oldest != nil && oldest.Duration() >= warnAfter {
 			warn("A message of queue %s has waited for %s.", row.Queue.Name, oldest.Duration())
 		} else {
 			warn("Nothing has been taken from queue %s for %s, since a handler has no room.", row.Queue.Name, row.HeldUp)

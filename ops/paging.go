@@ -17,8 +17,8 @@ import (
 
 const (
 	pageSize = 50
-	// patience is how long a search that has found something goes on filling its page.
-	patience = 700 * time.Millisecond
+	// fillPageFor is how long a search that has found something goes on filling its page.
+	fillPageFor = 700 * time.Millisecond
 	// maxTrail is how many pages back a link remembers. Before those comes the first page.
 	maxTrail = 40
 	// countLimit keeps a list's total cheap.
@@ -60,7 +60,7 @@ func pageStart(query url.Values) *deadlist.Position {
 func readPage[T any](ctx context.Context, query url.Values, list func(context.Context) iter.Seq2[T, error], position func(T) deadlist.Position) ([]T, pager, error) {
 	listing, stop := context.WithCancel(ctx)
 	defer stop()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(fillPageFor)
 	var items []T
 	var links pager
 	more := false
@@ -75,7 +75,7 @@ func readPage[T any](ctx context.Context, query url.Values, list func(context.Co
 		}
 		if items == nil && strings.TrimSpace(query.Get("search")+query.Get("cause")) != "" {
 			// The matches that were read with the first one take no time, and belong on its page.
-			defer time.AfterFunc(max(time.Until(deadline), patience/10), stop).Stop()
+			defer time.AfterFunc(max(time.Until(deadline), fillPageFor/10), stop).Stop()
 		}
 		items = append(items, item)
 	}

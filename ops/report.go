@@ -12,9 +12,9 @@ import (
 const (
 	// reportTimeout lets the overview show what it can while the store or a broker hangs.
 	reportTimeout = 3 * time.Second
-	// reportShare is the inverse of the share of the time that is spent on reports, however many tabs are open.
-	reportShare  = 20
-	maxReportAge = 30 * time.Second
+	// A report is kept for reportAgeFactor times as long as it took to read, so that many open tabs cannot load the store.
+	reportAgeFactor = 20
+	maxReportAge    = 30 * time.Second
 )
 
 // A reportCache keeps a report for longer, the longer it took to read.
@@ -36,7 +36,7 @@ func (c *reportCache) read(ctx context.Context) status.Report {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reportTimeout)
 		defer cancel()
 		c.report = c.source.Read(ctx)
-		c.expires = time.Now().Add(min(reportShare*time.Since(start), maxReportAge))
+		c.expires = time.Now().Add(min(reportAgeFactor*time.Since(start), maxReportAge))
 	}
 	return c.report
 }

@@ -30,12 +30,12 @@ type stepView struct {
 	Step    recipe.StepStatus
 	Current bool
 	Output  bool
-	History []moment
+	History []historyEntry
 	Ended   int // children
 }
 
-// A moment is an attempt at a step or at its undo, or something that a person did to the step.
-type moment struct {
+// A historyEntry is an attempt at a step or at its undo, or something that a person did to the step.
+type historyEntry struct {
 	Time    time.Time
 	Attempt *recipe.Attempt
 	Undo    bool
@@ -75,17 +75,17 @@ func (d *dashboard) run(r *http.Request, f *frame) (runPage, error) {
 func viewOf(run recipe.Status, step recipe.StepStatus) stepView {
 	view := stepView{Step: step, Current: step.Name == run.Step, Output: len(step.Output) > len("[]")}
 	for _, attempt := range step.Attempts {
-		view.History = append(view.History, moment{Time: attempt.Start, Attempt: &attempt})
+		view.History = append(view.History, historyEntry{Time: attempt.Start, Attempt: &attempt})
 	}
 	for _, attempt := range step.Undo {
-		view.History = append(view.History, moment{Time: attempt.Start, Attempt: &attempt, Undo: true})
+		view.History = append(view.History, historyEntry{Time: attempt.Start, Attempt: &attempt, Undo: true})
 	}
 	for _, event := range run.Events {
 		if event.Step == step.Name {
-			view.History = append(view.History, moment{Time: event.Time, Event: event.Kind})
+			view.History = append(view.History, historyEntry{Time: event.Time, Event: event.Kind})
 		}
 	}
-	slices.SortStableFunc(view.History, func(a, b moment) int { return a.Time.Compare(b.Time) })
+	slices.SortStableFunc(view.History, func(a, b historyEntry) int { return a.Time.Compare(b.Time) })
 	if c := step.Children; c != nil {
 		view.Ended = c.States[recipe.Done] + c.States[recipe.Failed] + c.States[recipe.Cancelled]
 	}

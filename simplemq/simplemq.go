@@ -100,7 +100,7 @@ func (q *Queue) SendRaw(ctx context.Context, content []byte) error {
 	if err == nil {
 		err = q.call(ctx, http.MethodPost, "", body, new(message.SendMessageOK))
 	}
-	return meaning(err, subscriber.ErrUndeliverable, http.StatusBadRequest)
+	return markStatus(err, subscriber.ErrUndeliverable, http.StatusBadRequest)
 }
 
 // Receive implements [subscriber.Queue].
@@ -108,7 +108,7 @@ func (q *Queue) Receive(ctx context.Context, _ int) ([]*subscriber.Delivery, err
 	var answer message.ReceiveMessageOK
 	asked := time.Now()
 	if err := q.call(ctx, http.MethodGet, "", nil, &answer); err != nil {
-		return nil, meaning(err, subscriber.ErrRefused, http.StatusBadRequest, http.StatusNotFound)
+		return nil, markStatus(err, subscriber.ErrRefused, http.StatusBadRequest, http.StatusNotFound)
 	}
 	var deliveries []*subscriber.Delivery
 	for _, m := range answer.Messages {
@@ -158,7 +158,7 @@ func (r *receipt) onOurClock(serverTime int64) time.Time {
 
 func (r *receipt) Ack(ctx context.Context) error {
 	err := r.queue.call(ctx, http.MethodDelete, r.id, nil, new(message.DeleteMessageOK))
-	err = meaning(err, subscriber.ErrLeaseLost, http.StatusNotFound)
+	err = markStatus(err, subscriber.ErrLeaseLost, http.StatusNotFound)
 	if errors.Is(err, subscriber.ErrLeaseLost) {
 		return nil // gone already
 	}
@@ -170,7 +170,7 @@ func (r *receipt) Release(context.Context, time.Duration) error { return nil }
 func (r *receipt) Extend(ctx context.Context) (time.Duration, error) {
 	var answer message.ExtendMessageTimeoutOK
 	if err := r.queue.call(ctx, http.MethodPut, r.id, nil, &answer); err != nil {
-		return 0, meaning(err, subscriber.ErrLeaseLost, http.StatusNotFound)
+		return 0, markStatus(err, subscriber.ErrLeaseLost, http.StatusNotFound)
 	}
 	return r.left(answer.Message), nil
 }

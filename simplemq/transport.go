@@ -98,8 +98,8 @@ func (e *statusError) Is(target error) bool {
 	return false
 }
 
-// meaning marks err with what some statuses mean for one operation.
-func meaning(err, means error, codes ...int) error {
+// markStatus adds means to the chain of err, if err is an answer with one of these HTTP statuses.
+func markStatus(err, means error, codes ...int) error {
 	if status, ok := errors.AsType[*statusError](err); ok && slices.Contains(codes, status.code) {
 		return fmt.Errorf("%w: %w", means, status)
 	}

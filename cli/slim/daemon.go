@@ -50,8 +50,8 @@ func (in *invocation) daemon(ctx context.Context) error {
 	}
 	d.start(first, nil)
 
-	stopBeating := d.beat()
-	defer stopBeating()
+	stopHeartbeat := d.startHeartbeat()
+	defer stopHeartbeat()
 	d.reloadUntilStopped()
 	err = d.workers.Wait()
 	d.requests.Lock()
@@ -93,9 +93,9 @@ func (d *daemon) openStore(ctx context.Context) error {
 	return err
 }
 
-// beat shows the daemon in the status command until stop is called. An
+// startHeartbeat shows the daemon in the status command until stop is called. An
 // instance that scales to zero gets no processor time for it.
-func (d *daemon) beat() (stop func()) {
+func (d *daemon) startHeartbeat() (stop func()) {
 	b, in := d.backEnds, d.in
 	ctx, cancel := context.WithCancel(context.Background())
 	var beating sync.WaitGroup

@@ -45,8 +45,8 @@ type db struct {
 	records, logs, keys, queues *firestore.CollectionRef
 	schema                      *firestore.DocumentRef
 
-	checker *checker
-	births  birthClock
+	checker       *checker
+	creationTimes creationClock
 }
 
 // An Option changes a default of [New].

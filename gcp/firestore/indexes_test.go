@@ -102,9 +102,9 @@ func testMigrationWaitsForIndexes(t *testing.T, p project) {
 		})
 	}
 	wg.Wait()
-	former := p.formerWorker(t)
-	expect.NoError(t, former.due("run:"))
-	expect.NoError(t, former.checkSchema())
+	format1 := p.format1Worker(t)
+	expect.NoError(t, format1.due("run:"))
+	expect.NoError(t, format1.checkSchema())
 }
 
 // A field that the file does not name gets two indexes, which every write pays for.

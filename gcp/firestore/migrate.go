@@ -27,8 +27,8 @@ const fence = "format 2"
 // fenceTime is later than any rate can make a queue wait.
 var fenceTime = time.Date(9000, 1, 1, 0, 0, 0, 0, time.UTC)
 
-// A formerDocument is a record in format 1.
-type formerDocument struct {
+// A format1Document is a record in format 1.
+type format1Document struct {
 	ID       string    `firestore:"id"`
 	Version  int64     `firestore:"version"`
 	Kind     string    `firestore:"kind"`
@@ -44,14 +44,14 @@ type formerDocument struct {
 	Data     []byte    `firestore:"data"`
 }
 
-func isFormer(snap *firestore.DocumentSnapshot) bool {
+func isFormat1(snap *firestore.DocumentSnapshot) bool {
 	_, err := snap.DataAt("leased")
 	return err == nil
 }
 
 // migrate returns a record of format 1 as it is after the change.
 func migrate(snap *firestore.DocumentSnapshot) (*document, change, error) {
-	var f formerDocument
+	var f format1Document
 	if err := snap.DataTo(&f); err != nil {
 		return nil, nil, fmt.Errorf("%s is not a record: %w", snap.Ref.Path, err)
 	}
@@ -73,7 +73,7 @@ func migrate(snap *firestore.DocumentSnapshot) (*document, change, error) {
 func (db *db) tryIndexes(ctx context.Context) error {
 	const none = "-"
 	queries := []firestore.Query{
-		db.formerRecords(), db.heldBy(none), db.waitingFor(none), db.byAge(none),
+		db.format1Records(), db.heldBy(none), db.waitingFor(none), db.byAge(none),
 		db.dueAt(none, 1, fenceTime), db.leasesEnding(none, time.Time{}, fenceTime),
 	}
 	for _, f := range []store.Filter{{}, {Name: none}, {Parent: none}, {Name: none, Parent: none}} {
@@ -139,7 +139,7 @@ func (db *db) migrateAll(ctx context.Context, progress *atomic.Int64) error {
 func (m *migration) page(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	q := m.db.formerRecords().Limit(m.pageSize)
+	q := m.db.format1Records().Limit(m.pageSize)
 	if m.after != nil {
 		q = q.StartAfter(m.after)
 	}
@@ -189,7 +189,7 @@ func (m *migration) page(ctx context.Context) error {
 func (db *db) migrateFound(ctx context.Context, snaps []*firestore.DocumentSnapshot) error {
 	found := map[string]bool{}
 	for _, snap := range snaps {
-		if !isFormer(snap) || found[snap.Ref.ID] {
+		if !isFormat1(snap) || found[snap.Ref.ID] {
 			continue
 		}
 		found[snap.Ref.ID] = true

@@ -22,12 +22,12 @@ import (
 const twoPages = 240
 
 // expectMigrated checks that the store has these records and, in its queues, no others.
-func expectMigrated(t *testing.T, s store.Store, former []formerRecord) {
+func expectMigrated(t *testing.T, s store.Store, format1 []format1Record) {
 	t.Helper()
 	var ids []string
 	var want []store.Record
 	depths := map[string]int{}
-	for _, f := range former {
+	for _, f := range format1 {
 		r := store.Record{
 			ID: f.ID, Version: f.Version, Kind: f.Kind, Name: f.Name, Parent: f.Parent, State: f.State, Queue: f.Queue,
 			Due: f.Due, Attempts: f.Attempts, Created: f.Created, Changed: f.Created, Updated: f.Updated, Data: f.Data,
@@ -60,10 +60,10 @@ func expectMigrated(t *testing.T, s store.Store, former []formerRecord) {
 	expect.Equal(t, "records", got, want)
 }
 
-func expectNoFormerRecords(t *testing.T, p project) {
+func expectNoFormat1Records(t *testing.T, p project) {
 	t.Helper()
 	for _, fields := range p.documents(t, "subscriber") {
-		if _, former := fields["leased"]; former {
+		if _, format1 := fields["leased"]; format1 {
 			t.Errorf("%s is still in format 1", fields["id"])
 		}
 	}
@@ -72,7 +72,7 @@ func expectNoFormerRecords(t *testing.T, p project) {
 func testMigration(t *testing.T, p project) {
 	records := p.importFormat1(t, 0)
 	allowed := time.Now().Add(time.Hour)
-	_, err := p.formerWorker(t).queues.Doc(hash("run:")).Set(t.Context(), formerQueue{Queue: "run:", Allowed: allowed, Claims: 3})
+	_, err := p.format1Worker(t).queues.Doc(hash("run:")).Set(t.Context(), format1Queue{Queue: "run:", Allowed: allowed, Claims: 3})
 	expect.NoError(t, err)
 	s := p.open(t)
 	expectMigrated(t, s, records)
@@ -84,7 +84,7 @@ func testMigration(t *testing.T, p project) {
 		"run:new", "run:leased", "run:delayed", "run:waiting/spawn/1", "run:backoff", "run:asked",
 	}
 	want = slices.DeleteFunc(want, func(id string) bool {
-		return records[slices.IndexFunc(records, func(r formerRecord) bool { return r.ID == id })].Due.After(claimed.Now)
+		return records[slices.IndexFunc(records, func(r format1Record) bool { return r.ID == id })].Due.After(claimed.Now)
 	})
 	expect.Equal(t, "claimed", idsOf(claimed.Records), want)
 }
@@ -92,11 +92,11 @@ func testMigration(t *testing.T, p project) {
 func testMigrationOfLargeRecords(t *testing.T, p project) {
 	p.importFormat1(t, 0)
 	for i := range 5 {
-		expect.NoError(t, p.formerWorker(t).create(formerRecord{ID: fmt.Sprint(i), Data: make([]byte, 1_040_000)}))
+		expect.NoError(t, p.format1Worker(t).create(format1Record{ID: fmt.Sprint(i), Data: make([]byte, 1_040_000)}))
 	}
 	s := p.open(t)
 	write(t, s, store.Write{Op: store.Patch, Record: store.Record{ID: "0", Version: 1}, Append: make([]byte, 20_000)})
-	expectNoFormerRecords(t, p)
+	expectNoFormat1Records(t, p)
 	r := get(t, s, "0")
 	expect.Equal(t, "sizes", []int{len(r.Data), len(r.Log[0])}, []int{1_040_000, 20_000})
 }
@@ -110,7 +110,7 @@ func testMigrationFromTwoProcesses(t *testing.T, p project) {
 			n, err := s.Count(t.Context(), store.Filter{Kind: "letter", State: "dead"})
 			expect.NoError(t, err)
 			expect.Equal(t, "dead letters", n, 2)
-			expectNoFormerRecords(t, p)
+			expectNoFormat1Records(t, p)
 		})
 	}
 	wg.Wait()
@@ -140,7 +140,7 @@ func testMigrationKilledAtEachWrite(t *testing.T, p project) {
 		}
 	}
 	expect.Equal(t, "kills", kills, 2*3)
-	expectNoFormerRecords(t, p)
+	expectNoFormat1Records(t, p)
 	expectMigrated(t, p.open(t), records)
 }
 
@@ -162,35 +162,35 @@ func testMigrationOutlastsItsCaller(t *testing.T, p project) {
 	expect.Is(t, err, context.Canceled)
 	expect.Fails(t, err, "migration", "250 records")
 	<-finished
-	expectNoFormerRecords(t, p)
+	expectNoFormat1Records(t, p)
 	expect.Equal(t, "the abandoned write", get(t, s, "abandoned").Version, 0)
 }
 
-func testFormerWorkerFails(t *testing.T, p project) {
+func testFormat1WorkerFails(t *testing.T, p project) {
 	records := p.importFormat1(t, 0)
-	former := p.formerWorker(t)
+	format1 := p.format1Worker(t)
 	calls := map[string]func() error{
-		"start":          former.checkSchema,
-		"due":            func() error { return former.due("run:") },
-		"claim of runs":  func() error { return former.claim("run:default") },
-		"claim to purge": func() error { return former.claim("expiry") },
-		"list":           func() error { return former.list("run", "running") },
+		"start":          format1.checkSchema,
+		"due":            func() error { return format1.due("run:") },
+		"claim of runs":  func() error { return format1.claim("run:default") },
+		"claim to purge": func() error { return format1.claim("expiry") },
+		"list":           func() error { return format1.list("run", "running") },
 		"read": func() error {
-			_, err := former.read("run:leased")
+			_, err := format1.read("run:leased")
 			return err
 		},
 	}
 	for _, call := range calls {
 		expect.NoError(t, call())
 	}
-	held, err := former.read("run:leased")
+	held, err := format1.read("run:leased")
 	expect.NoError(t, err)
 
 	s := p.open(t)
 	write(t, s, store.Write{Record: store.Record{ID: "newer", Queue: "run:newer"}})
-	calls["write that had begun"] = func() error { return former.put(held, "late", false) }
-	calls["claim of a new queue"] = func() error { return former.claim("run:newer") }
-	calls["start of a known run"] = func() error { return former.create(formerRecord{ID: "run:done"}) }
+	calls["write that had begun"] = func() error { return format1.put(held, "late", false) }
+	calls["claim of a new queue"] = func() error { return format1.claim("run:newer") }
+	calls["start of a known run"] = func() error { return format1.create(format1Record{ID: "run:done"}) }
 	for name, call := range calls {
 		if call() == nil {
 			t.Errorf("the %s succeeded", name)
@@ -201,53 +201,53 @@ func testFormerWorkerFails(t *testing.T, p project) {
 }
 
 // The worker writes just before each commit: to a record of the page, and to one that then falls behind it.
-func testFormerWorkerWritesMeanwhile(t *testing.T, p project) {
+func testFormat1WorkerWritesMeanwhile(t *testing.T, p project) {
 	p.importFormat1(t, twoPages)
-	former := p.formerWorker(t)
+	format1 := p.format1Worker(t)
 	written := map[string]string{}
 	commits := 0
 	s := p.openWith(t, onCommit(func(_ context.Context, send func() error) error {
 		commits++
 		if commits > 1 {
-			expect.Fails(t, former.due("run:"))
-			expect.Fails(t, former.claim("expiry"))
+			expect.Fails(t, format1.due("run:"))
+			expect.Fails(t, format1.claim("expiry"))
 		}
 		if commits <= 4 {
 			for _, id := range []string{"run:new", fmt.Sprint("more", 2*commits)} {
-				if snap, err := former.read(id); err == nil {
+				if snap, err := format1.read(id); err == nil {
 					written[id] = fmt.Sprint("write ", commits)
-					expect.NoError(t, former.put(snap, written[id], false))
+					expect.NoError(t, format1.put(snap, written[id], false))
 				}
 			}
 			id := fmt.Sprint("added", commits)
 			written[id] = id
-			expect.NoError(t, former.create(formerRecord{ID: id, Data: []byte(id)}))
+			expect.NoError(t, format1.create(format1Record{ID: id, Data: []byte(id)}))
 		}
 		return send()
 	}))
 	_, err := s.Peek(t.Context())
 	expect.NoError(t, err)
-	expectNoFormerRecords(t, p)
+	expectNoFormat1Records(t, p)
 	expect.Between(t, "records written", len(written), 7, 9)
 	for id, data := range written {
 		expect.Equal(t, id, string(get(t, s, id).Data), data)
 	}
 }
 
-func testFormerWorkerAddsLater(t *testing.T, p project) {
+func testFormat1WorkerAddsLater(t *testing.T, p project) {
 	p.importFormat1(t, 0)
-	former := p.formerWorker(t)
+	format1 := p.format1Worker(t)
 	s := p.open(t)
 	checking := p.open(t, firestore.WithCheckInterval(time.Millisecond))
 	get(t, s, "r")
-	expect.NoError(t, former.create(formerRecord{ID: "read", Data: []byte("d")}, formerRecord{ID: "written"}))
+	expect.NoError(t, format1.create(format1Record{ID: "read", Data: []byte("d")}, format1Record{ID: "written"}))
 	found, err := s.Get(t.Context(), "read", "read")
 	expect.NoError(t, err)
 	expect.Equal(t, "data", string(found[1].Data), "d")
 	expect.Is(t, s.Write(t.Context(), at(store.Put, "written", 0))[0], store.ErrConflict)
 
 	get(t, checking, "r")
-	expect.NoError(t, former.create(formerRecord{ID: "queued", Queue: "late"}))
+	expect.NoError(t, format1.create(format1Record{ID: "queued", Queue: "late"}))
 	subscribertest.Eventually(t, "the record is claimed", func() bool {
 		return len(claim(t, checking, "late", store.Ask{Queue: "late", Max: 1}).Records) == 1
 	})

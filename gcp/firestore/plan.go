@@ -133,7 +133,7 @@ func weigh(w store.Write, d, successor *draft) int {
 func (p *plan) apply(w store.Write, d, successor *draft) {
 	doc := &d.doc
 	if w.Version == 0 {
-		created := p.db.births.next(p.now)
+		created := p.db.creationTimes.next(p.now)
 		*doc = document{ID: w.ID, Kind: w.Kind, Name: w.Name, Parent: w.Parent, State: w.State, Created: created, Changed: created}
 	}
 	d.changed = true
@@ -217,13 +217,13 @@ func (p *plan) wasApplied(stored []*loaded) bool {
 	return slices.ContainsFunc(stored, func(l *loaded) bool { return l.doc.Commit == p.name })
 }
 
-// A birthClock gives the records that one process creates rising times.
-type birthClock struct {
+// A creationClock gives the records that one process creates rising times.
+type creationClock struct {
 	mu   sync.Mutex
 	last time.Time
 }
 
-func (c *birthClock) next(now time.Time) time.Time {
+func (c *creationClock) next(now time.Time) time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.last = c.last.Add(time.Microsecond)

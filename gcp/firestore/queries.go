@@ -46,6 +46,6 @@ func (db *db) matching(f store.Filter) firestore.Query {
 	return q.OrderBy("changed", firestore.Desc).OrderBy("id", firestore.Desc)
 }
 
-func (db *db) formerRecords() firestore.Query {
+func (db *db) format1Records() firestore.Query {
 	return db.records.OrderBy("leased", firestore.Asc)
 }

@@ -43,7 +43,7 @@ func (db *db) loadRecords(ctx context.Context, ids []string) ([]*loaded, error) 
 	return loadAll(snaps, db.migrateFound(ctx, snaps))
 }
 
-// isText reports whether any record can match, since a query holds only text.
+// isText reports whether a filter is valid UTF-8. Any other matches no record, and cannot be sent in a query.
 func isText(f store.Filter) bool {
 	return utf8.ValidString(strings.Join([]string{f.Kind, f.State, f.Parent, f.Name}, " "))
 }

@@ -40,11 +40,11 @@ type Spec struct {
 
 // A Command runs one program. It is safe for concurrent use.
 type Command struct {
-	spec    Spec
-	env     []string
-	secrets []string
-	owner   proc.Owner
-	deaths  deathCount
+	spec     Spec
+	env      []string
+	secrets  []string
+	owner    proc.Owner
+	failures failureCount
 }
 
 // New reads our environment, and starts nothing.
@@ -59,7 +59,7 @@ func (c *Command) Run(ctx context.Context, in *attempt.Input) (queue.Message, er
 	giveUp := time.Now().Add(shortageWait)
 	var pause time.Duration
 	if c.spec.Persistent {
-		pause = c.deaths.pause()
+		pause = c.failures.pause()
 	}
 	for {
 		place, timed, cancel, err := c.awaitPlace(ctx, pause, giveUp)
@@ -71,7 +71,7 @@ func (c *Command) Run(ctx context.Context, in *attempt.Input) (queue.Message, er
 
 		var result queue.Message
 		if c.spec.Persistent {
-			result, err = c.converse(ctx, place, in)
+			result, err = c.askWorker(ctx, place, in)
 		} else {
 			result, err = c.runOnce(ctx, place, in)
 		}
@@ -153,8 +153,8 @@ func (c *Command) exitError(state *os.ProcessState, stderr string) *outcome.Exit
 	return exit
 }
 
-// excuseCrowding returns a shortage in place of the failure of a program that other commands left no room to fork.
-func excuseCrowding(place *proc.Place, failure error) error {
+// asShortage returns a shortage in place of the failure of a program that other commands left no room to fork.
+func asShortage(place *proc.Place, failure error) error {
 	exit, ok := errors.AsType[*outcome.ExitError](failure)
 	if ok && cannotFork.MatchString(exit.Stderr) && place.Crowded() {
 		return outcome.Shortage(fmt.Errorf("the limit on processes left a command no room to fork: %s", exit.Error()))

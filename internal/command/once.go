@@ -45,7 +45,7 @@ func (c *Command) runOnce(ctx context.Context, place *proc.Place, in *attempt.In
 	case !p.State.Success():
 		exit := c.exitError(p.State, lastWords)
 		exit.Stdout = stdout.End()
-		failure := excuseCrowding(place, exit)
+		failure := asShortage(place, exit)
 		if errors.Is(failure, outcome.ErrShortage) {
 			p.Stop() // the children that it did start would run beside the next try
 		}
@@ -55,7 +55,7 @@ func (c *Command) runOnce(ctx context.Context, place *proc.Place, in *attempt.In
 	case in.Output == attempt.Logged:
 		stdout.End()
 	}
-	body, err := result.Bytes(proc.Admit(ctx))
+	body, err := result.Bytes(proc.OutputCheck(ctx))
 	return queue.Message{Body: body}, err
 }
 

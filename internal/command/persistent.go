@@ -15,19 +15,19 @@ import (
 // errRetired means that a worker ended over its last message, without reading this one.
 var errRetired = errors.New("the persistent command had ended")
 
-// A deathCount counts the workers that have failed in a row.
-type deathCount struct{ n atomic.Int64 }
+// A failureCount counts the workers that have failed in a row.
+type failureCount struct{ n atomic.Int64 }
 
 // pause keeps a program that cannot run from being started in a tight loop.
-func (d *deathCount) pause() time.Duration {
+func (d *failureCount) pause() time.Duration {
 	if n := int(d.n.Load()); n > 1 {
 		return retry.Calls.Delay(n - 1)
 	}
 	return 0
 }
 
-// converse passes a message to the place's worker, or to a new one. It keeps the place for a healthy worker, and else leaves it.
-func (c *Command) converse(ctx context.Context, place *proc.Place, in *attempt.Input) (queue.Message, error) {
+// askWorker passes a message to the place's worker, or to a new one. It keeps the place for a healthy worker, and else leaves it.
+func (c *Command) askWorker(ctx context.Context, place *proc.Place, in *attempt.Input) (queue.Message, error) {
 	w, _ := place.Tenant.(*worker)
 	if w != nil && w.hasEnded() {
 		in.Log.WarnContext(ctx, "replacing a persistent command that exited while idle")
@@ -44,14 +44,14 @@ func (c *Command) converse(ctx context.Context, place *proc.Place, in *attempt.I
 	}
 
 	result, err := w.ask(ctx, in)
-	err = excuseCrowding(place, err)
+	err = asShortage(place, err)
 	if w.stopped {
 		if err != nil && !errors.Is(err, errRetired) {
-			c.deaths.n.Add(1)
+			c.failures.n.Add(1)
 		}
 		place.Leave()
 	} else {
-		c.deaths.n.Store(0)
+		c.failures.n.Store(0)
 		place.Keep(w)
 	}
 	if err == nil && in.Output == attempt.Logged {

@@ -29,9 +29,9 @@ type worker struct {
 	strays  *attempt.Transcript // the lines of stdout that are no answer
 	ids     recentIDs
 
-	maxLine  atomic.Int64
-	listener atomic.Pointer[listener] // nil while the worker is idle
-	silenced chan struct{}            // closed at the end of stdout
+	maxLine     atomic.Int64
+	listener    atomic.Pointer[listener] // nil while the worker is idle
+	stdoutEnded chan struct{}            // closed at the end of stdout
 
 	hasAnswered bool
 	stopped     bool
@@ -49,13 +49,13 @@ func (c *Command) startWorker(ctx context.Context, place *proc.Place, in *attemp
 		return nil, c.startFailure(err)
 	}
 	w := &worker{
-		command:  c,
-		place:    place,
-		process:  p,
-		stderr:   c.transcript(ctx, in, "stderr"),
-		strays:   c.transcript(ctx, in, "stdout"),
-		ids:      recentIDs{seed: maphash.MakeSeed()},
-		silenced: make(chan struct{}),
+		command:     c,
+		place:       place,
+		process:     p,
+		stderr:      c.transcript(ctx, in, "stderr"),
+		strays:      c.transcript(ctx, in, "stdout"),
+		ids:         recentIDs{seed: maphash.MakeSeed()},
+		stdoutEnded: make(chan struct{}),
 	}
 	w.maxLine.Store(attempt.DefaultMaxOutput)
 	w.errCopy = proc.Copy(w.stderr, p.Stderr)
@@ -65,7 +65,7 @@ func (c *Command) startWorker(ctx context.Context, place *proc.Place, in *attemp
 
 // read passes on each line of stdout, until that ends or has a line that is too long.
 func (w *worker) read() {
-	defer close(w.silenced)
+	defer close(w.stdoutEnded)
 	stdout := bufio.NewReader(w.process.Stdout)
 	for {
 		if _, err := stdout.Peek(1); err != nil {
@@ -104,7 +104,7 @@ func (w *worker) offer(line *proc.Spool) (taken bool) {
 
 func (w *worker) hasEnded() bool {
 	select {
-	case <-w.silenced:
+	case <-w.stdoutEnded:
 	case <-w.process.Exited:
 	default:
 		return false
@@ -179,7 +179,7 @@ func (w *worker) listen(ctx context.Context, l *listener, id string) (*answer, e
 			silence = time.After(proc.Silence)
 		case <-silence:
 			return nil, io.EOF
-		case <-w.silenced:
+		case <-w.stdoutEnded:
 			return nil, io.EOF
 		case <-ctx.Done():
 			return nil, fmt.Errorf("%w: %s", context.Cause(ctx), nearest.describe())
@@ -192,7 +192,7 @@ func (w *worker) examine(ctx context.Context, line *proc.Spool, id string) (*ans
 	if line.TooLarge() {
 		return nil, noID, errLineTooLong
 	}
-	printed, err := line.Bytes(proc.Admit(ctx))
+	printed, err := line.Bytes(proc.OutputCheck(ctx))
 	if err != nil {
 		return nil, noID, err
 	}

@@ -122,7 +122,7 @@ func (c checker) refuse(at strict.Path, object any, beside string, keys ...strin
 func (c checker) handler(h Handler) {
 	f, at := c.faults, h.At
 	f.Require(at.Key("name"), h.Name != "")
-	if !h.TakesMessages() {
+	if !h.takesMessages() {
 		f.Add(at.Key("match"), "is required; {} takes every message")
 	}
 	if !h.Blocking {
@@ -156,7 +156,7 @@ func (c checker) handler(h Handler) {
 
 func (c checker) recipe(r Recipe) {
 	f := c.faults
-	if !r.TakesMessages() {
+	if !r.takesMessages() {
 		for _, key := range GivenKeys(r) {
 			if key == "response" || key == "input" || key == "match_pattern" {
 				f.Add(r.At.Key(key), "needs match, since it applies only to a run that a message starts")

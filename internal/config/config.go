@@ -65,8 +65,8 @@ type Route struct {
 	Response     bool              `json:"response"`
 }
 
-// TakesMessages reports whether the route is given at all.
-func (r Route) TakesMessages() bool { return r.Match != nil || r.When != nil || r.From != "" }
+// takesMessages reports whether the route is given at all.
+func (r Route) takesMessages() bool { return r.Match != nil || r.When != nil || r.From != "" }
 
 // A Handler does an action, or sends a signal, for each message of its route.
 type Handler struct {

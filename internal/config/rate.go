@@ -11,8 +11,8 @@ import (
 // A Rate is a number of events a second. 0 means no limit.
 type Rate float64
 
-// ParseRate reads "10/s", "30/m", "100/h", "500/d" or "5/10s". No text is no limit.
-func ParseRate(s string) (Rate, error) {
+// parseRate reads "10/s", "30/m", "100/h", "500/d" or "5/10s". No text is no limit.
+func parseRate(s string) (Rate, error) {
 	if s == "" {
 		return 0, nil
 	}
@@ -29,8 +29,8 @@ func ParseRate(s string) (Rate, error) {
 	return Rate(rate), nil
 }
 
-// UnmarshalText is [ParseRate].
+// UnmarshalText reads a rate as parseRate does.
 func (r *Rate) UnmarshalText(s []byte) (err error) {
-	*r, err = ParseRate(string(s))
+	*r, err = parseRate(string(s))
 	return err
 }

@@ -26,7 +26,7 @@ func (w Work) Takers() []Taker {
 		handlers = append(handlers, Taker{At: h.At, Name: h.Name, Route: h.Route, Handler: &w.Handlers[i]})
 	}
 	for i, r := range w.Recipes {
-		if r.TakesMessages() {
+		if r.takesMessages() {
 			recipes = append(recipes, Taker{At: r.At, Name: r.Name, Route: r.Route, Recipe: &w.Recipes[i]})
 		}
 	}

@@ -145,7 +145,7 @@ func (e *Endpoint) result(ctx context.Context, in *attempt.Input, body io.Reader
 	if spool.TooLarge() { // the work is done, and doing it again would return as much
 		return queue.Message{}, outcome.Reject(in.TooLarge())
 	}
-	result, err := spool.Bytes(proc.Admit(ctx))
+	result, err := spool.Bytes(proc.OutputCheck(ctx))
 	return queue.Message{Body: result}, err
 }
 

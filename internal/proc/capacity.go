@@ -18,8 +18,8 @@ const (
 	lowTaskLimit   = 8192
 
 	measureEvery = 100 * time.Millisecond
-	// lessonLasts is how long a command that could not fork keeps the number of commands down.
-	lessonLasts = 30 * time.Second
+	// ceilingLasts is how long a command that could not fork keeps the number of commands down.
+	ceilingLasts = 30 * time.Second
 )
 
 // A capacity estimates how many commands can run at once.
@@ -104,5 +104,5 @@ func (c *capacity) halve(running int) {
 	if time.Now().After(c.ceilingUntil) || running/2 < c.ceiling {
 		c.ceiling = running / 2
 	}
-	c.ceilingUntil = time.Now().Add(lessonLasts)
+	c.ceilingUntil = time.Now().Add(ceilingLasts)
 }

@@ -96,7 +96,7 @@ func (o *Owner) Take(ctx context.Context) (*Place, error) {
 			return place, nil
 		case <-recheck.C:
 			room.mu.Lock()
-			admit()
+			serveWaiters()
 			room.mu.Unlock()
 		case <-ctx.Done():
 			return w.giveUp()
@@ -142,7 +142,7 @@ func (p *Place) Leave() {
 	room.mu.Lock()
 	defer room.mu.Unlock()
 	room.taken--
-	admit()
+	serveWaiters()
 }
 
 // Keep holds the place for a tenant until its owner takes it again, or another needs the room.
@@ -173,7 +173,7 @@ func (p *Place) Crowded() bool {
 	room.mu.Lock()
 	defer room.mu.Unlock()
 	// What a crowd leaves behind can fill the limit for a while after it has gone.
-	crowded := room.crowdedAt.After(p.since.Add(-lessonLasts))
+	crowded := room.crowdedAt.After(p.since.Add(-ceilingLasts))
 	if !crowded && !room.capacity.tight(room.taken-1) && room.capacity.tasks >= 2*tasksEach {
 		return false
 	}
@@ -189,7 +189,7 @@ func fits() bool {
 	return room.taken < limit
 }
 
-func admit() {
+func serveWaiters() {
 	for len(room.waiters) > 0 && fits() {
 		w := nextWaiter()
 		w.place <- w.owner.newPlace()

@@ -62,10 +62,10 @@ func (s *Spool) spill() error {
 }
 
 // Bytes returns the output, which must be within the limit. If that is large,
-// admit, unless it is nil, is shown it first and can refuse.
-func (s *Spool) Bytes(admit func(io.Reader) error) ([]byte, error) {
-	if s.Size > inMemory && admit != nil {
-		if err := admit(s.Reader()); err != nil {
+// check, unless it is nil, is shown it first and can refuse.
+func (s *Spool) Bytes(check func(io.Reader) error) ([]byte, error) {
+	if s.Size > inMemory && check != nil {
+		if err := check(s.Reader()); err != nil {
 			return nil, err
 		}
 	}

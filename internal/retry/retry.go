@@ -12,8 +12,8 @@ import (
 	"github.com/subscriber/subscriber/store"
 )
 
-// ShortagePause is how long work waits after this process was short of something.
-const ShortagePause = time.Second
+// shortagePause is how long work waits after this process was short of something.
+const shortagePause = time.Second
 
 // A Policy is exponential backoff. Zero fields take their defaults.
 // A subscriber.Retry converts to it.
@@ -83,7 +83,7 @@ func Decide(p Policy, attempt int, err error) Decision {
 	case errors.Is(err, outcome.ErrAborted):
 		return Decision{Verdict: Excused}
 	case errors.Is(err, outcome.ErrShortage):
-		return Decision{Verdict: Excused, After: ShortagePause / 2, Jitter: ShortagePause}
+		return Decision{Verdict: Excused, After: shortagePause / 2, Jitter: shortagePause}
 	case errors.Is(err, outcome.ErrUnrecoverable):
 		return Decision{Verdict: Unrecoverable}
 	case errors.Is(err, outcome.ErrRejected):

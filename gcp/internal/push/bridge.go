@@ -95,7 +95,7 @@ func (b *Bridge) serve(w http.ResponseWriter, r *http.Request, body []byte) {
 	receipt := newReceipt()
 	d, key, err := b.decode(r, body, receipt)
 	if err != nil {
-		b.gate.Refuse(w, r, http.StatusBadRequest, err)
+		b.gate.refuse(w, r, http.StatusBadRequest, err)
 		return
 	}
 	d.Lost = receipt.lost

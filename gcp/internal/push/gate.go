@@ -49,8 +49,8 @@ func (g *Gate) Check() error {
 	return nil
 }
 
-// Refuse answers a push with a failure, so that it comes again.
-func (g *Gate) Refuse(w http.ResponseWriter, r *http.Request, code int, cause error) {
+// refuse answers a push with a failure, so that it comes again.
+func (g *Gate) refuse(w http.ResponseWriter, r *http.Request, code int, cause error) {
 	// The path only: the query may hold the token.
 	g.log.WarnContext(r.Context(), "push refused", "status", code, "path", r.URL.Path, "remote", r.RemoteAddr, "error", cause)
 	http.Error(w, cause.Error(), code)
@@ -65,11 +65,11 @@ func (g *Gate) Serve(w http.ResponseWriter, r *http.Request, next func(w http.Re
 		}
 		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, g.maxBody))
 		if _, over := errors.AsType[*http.MaxBytesError](err); over {
-			g.Refuse(w, r, http.StatusRequestEntityTooLarge, fmt.Errorf("the push is over the limit of %d bytes", g.maxBody))
+			g.refuse(w, r, http.StatusRequestEntityTooLarge, fmt.Errorf("the push is over the limit of %d bytes", g.maxBody))
 			return
 		}
 		if err != nil {
-			g.Refuse(w, r, http.StatusBadRequest, fmt.Errorf("reading the push: %w", err))
+			g.refuse(w, r, http.StatusBadRequest, fmt.Errorf("reading the push: %w", err))
 			return
 		}
 		httpserver.StayOpen(r)
@@ -83,10 +83,10 @@ func (g *Gate) Serve(w http.ResponseWriter, r *http.Request, next func(w http.Re
 func (g *Gate) Admit(w http.ResponseWriter, r *http.Request) bool {
 	err := g.authenticate(r)
 	if _, outage := errors.AsType[*url.Error](err); outage {
-		g.Refuse(w, r, statusAgain, fmt.Errorf("fetching Google's signing keys: %w", err))
+		g.refuse(w, r, statusAgain, fmt.Errorf("fetching Google's signing keys: %w", err))
 	} else if err != nil {
 		w.Header().Set("WWW-Authenticate", "Bearer")
-		g.Refuse(w, r, http.StatusUnauthorized, err)
+		g.refuse(w, r, http.StatusUnauthorized, err)
 	}
 	return err == nil
 }

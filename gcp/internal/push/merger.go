@@ -115,8 +115,8 @@ func (j *Job) Newest() time.Time {
 	return j.newest
 }
 
-// Remember has later pushes of the job's key acked without any work.
-func (j *Job) Remember() {
+// remember has later pushes of the job's key acked without any work.
+func (j *Job) remember() {
 	m := j.merger
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -189,7 +189,7 @@ func (j *Job) run(work func(*Job) Answer) {
 	}()
 	j.answer = work(j)
 	if j.answer == Done && time.Since(j.began) >= shortestDeadline {
-		j.Remember()
+		j.remember()
 	}
 }
 
@@ -200,16 +200,16 @@ func (j *Job) follow(w http.ResponseWriter, r *http.Request, dismissed <-chan st
 		j.write(w, r)
 	case <-dismissed:
 		j.leave()
-		j.merger.gate.Refuse(w, r, statusAgain, errSuperseded)
+		j.merger.gate.refuse(w, r, statusAgain, errSuperseded)
 	case <-r.Context().Done():
 		j.leave()
-		j.merger.gate.Refuse(w, r, statusAgain, errRequestsEnded)
+		j.merger.gate.refuse(w, r, statusAgain, errRequestsEnded)
 	}
 }
 
 func (j *Job) write(w http.ResponseWriter, r *http.Request) {
 	if j.answer.Cause != nil {
-		j.merger.gate.Refuse(w, r, j.answer.Status, j.answer.Cause)
+		j.merger.gate.refuse(w, r, j.answer.Status, j.answer.Cause)
 		return
 	}
 	w.WriteHeader(j.answer.Status)

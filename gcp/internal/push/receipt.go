@@ -34,7 +34,7 @@ func (r *Receipt) Err() error { return context.Cause(r.lost) }
 func (r *Receipt) Ack(ctx context.Context) error {
 	err := r.settle(ctx, verdict{ack: true})
 	if r.Err() != nil {
-		r.job.Remember()
+		r.job.remember()
 	}
 	return err
 }

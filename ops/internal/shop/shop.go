@@ -25,8 +25,8 @@ import (
 // Token opens the dashboard.
 const Token = "secret-token"
 
-// Traceback is how the shop's handlers fail: at length, with the last line the one that matters.
-const Traceback = `exit status 1: Traceback (most recent call last):
+// traceback is how the shop's handlers fail: at length, with the last line the one that matters.
+const traceback = `exit status 1: Traceback (most recent call last):
   File "/srv/shop/notify.py", line 88, in <module>
     main(sys.stdin.read(), settings.load("/etc/shop/notify.toml"), retries=3, timeout=30)
   File "/srv/shop/notify.py", line 61, in main
@@ -88,7 +88,7 @@ func (s *Shop) addHandlers(sub *subscriber.Subscriber) {
 	for _, name := range []string{"notify", "invoice"} {
 		sub.HandleFunc(name, subscriber.Match{"job": name}, func(context.Context, *subscriber.Request) (subscriber.Message, error) {
 			if !s.Mended.Load() {
-				return subscriber.Message{}, subscriber.Reject(errors.New(Traceback))
+				return subscriber.Message{}, subscriber.Reject(errors.New(traceback))
 			}
 			return subscriber.Message{}, nil
 		})

@@ -17,8 +17,8 @@ import (
 	"github.com/subscriber/subscriber/internal/expect"
 )
 
-// A formerRecord has the fields and types that format 1 reads and writes.
-type formerRecord struct {
+// A format1Record has the fields and types that format 1 reads and writes.
+type format1Record struct {
 	ID       string    `firestore:"id"`
 	Version  int64     `firestore:"version"`
 	Kind     string    `firestore:"kind"`
@@ -34,7 +34,7 @@ type formerRecord struct {
 	Data     []byte    `firestore:"data,omitempty"`
 }
 
-type formerQueue struct {
+type format1Queue struct {
 	Queue   string    `firestore:"queue"`
 	Allowed time.Time `firestore:"allowed"`
 	Claims  int64     `firestore:"claims"`
@@ -43,7 +43,7 @@ type formerQueue struct {
 func hash(name string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(name))) }
 
 // importFormat1 fills the project with what the release of format 1 wrote and some more records, and returns them all.
-func (p project) importFormat1(t *testing.T, more int) []formerRecord {
+func (p project) importFormat1(t *testing.T, more int) []format1Record {
 	export, err := os.ReadFile("testdata/format1.jsonl")
 	expect.NoError(t, err)
 	request := &firestorepb.CommitRequest{Database: "projects/" + p.id + "/databases/(default)"}
@@ -56,13 +56,13 @@ func (p project) importFormat1(t *testing.T, more int) []formerRecord {
 	_, err = firestorepb.NewFirestoreClient(p.dial(t)).Commit(t.Context(), request)
 	expect.NoError(t, err)
 
-	former := p.formerWorker(t)
-	records := make([]formerRecord, more)
+	format1 := p.format1Worker(t)
+	records := make([]format1Record, more)
 	for i := range records {
-		records[i] = formerRecord{ID: fmt.Sprint("more", i), Queue: "more", Leased: i%2 == 0}
+		records[i] = format1Record{ID: fmt.Sprint("more", i), Queue: "more", Leased: i%2 == 0}
 	}
-	expect.NoError(t, former.create(records...))
-	records, err = decodeAll[formerRecord](former.records.Documents(t.Context()).GetAll())
+	expect.NoError(t, format1.create(records...))
+	records, err = decodeAll[format1Record](format1.records.Documents(t.Context()).GetAll())
 	expect.NoError(t, err)
 	return records
 }
@@ -84,21 +84,21 @@ func decodeAll[T any](snaps []*gfirestore.DocumentSnapshot, err error) ([]T, err
 	return all, err
 }
 
-// A formerWorker makes the requests of a worker of format 1 that has checked
+// A format1Worker makes the requests of a worker of format 1 that has checked
 // the schema. Each method goes as far as that release does before it changes anything.
-type formerWorker struct {
+type format1Worker struct {
 	t               *testing.T
 	client          *gfirestore.Client
 	records, queues *gfirestore.CollectionRef
 }
 
-func (p project) formerWorker(t *testing.T) formerWorker {
+func (p project) format1Worker(t *testing.T) format1Worker {
 	client := p.client(t)
-	return formerWorker{t, client, client.Collection("subscriber"), client.Collection("subscriber_queues")}
+	return format1Worker{t, client, client.Collection("subscriber"), client.Collection("subscriber_queues")}
 }
 
 // checkSchema is what such a worker does when it starts.
-func (w formerWorker) checkSchema() error {
+func (w format1Worker) checkSchema() error {
 	snap, err := w.client.Doc("subscriber_meta/schema").Get(w.t.Context())
 	if err == nil && snap.Data()["version"] != int64(1) {
 		err = fmt.Errorf("the schema is %v", snap.Data())
@@ -107,15 +107,15 @@ func (w formerWorker) checkSchema() error {
 }
 
 // read begins Get and every Write.
-func (w formerWorker) read(id string) (*gfirestore.DocumentSnapshot, error) {
+func (w format1Worker) read(id string) (*gfirestore.DocumentSnapshot, error) {
 	snaps, err := w.client.GetAll(w.t.Context(), []*gfirestore.DocumentRef{w.records.Doc(hash(id))})
-	if _, err := decodeAll[formerRecord](snaps, err); err != nil {
+	if _, err := decodeAll[format1Record](snaps, err); err != nil {
 		return nil, err
 	}
 	return snaps[0], nil
 }
 
-func (w formerWorker) create(records ...formerRecord) error {
+func (w format1Worker) create(records ...format1Record) error {
 	earlier := time.Now().Add(-time.Minute)
 	return w.client.RunTransaction(w.t.Context(), func(_ context.Context, tx *gfirestore.Transaction) (err error) {
 		for _, r := range records {
@@ -128,7 +128,7 @@ func (w formerWorker) create(records ...formerRecord) error {
 }
 
 // put ends a Write of a record that has been read.
-func (w formerWorker) put(snap *gfirestore.DocumentSnapshot, data string, leased bool) error {
+func (w format1Worker) put(snap *gfirestore.DocumentSnapshot, data string, leased bool) error {
 	_, err := snap.Ref.Update(w.t.Context(), []gfirestore.Update{
 		{Path: "version", Value: gfirestore.Increment(1)}, {Path: "data", Value: []byte(data)}, {Path: "leased", Value: leased},
 	}, gfirestore.LastUpdateTime(snap.UpdateTime))
@@ -136,27 +136,27 @@ func (w formerWorker) put(snap *gfirestore.DocumentSnapshot, data string, leased
 }
 
 // due is what an engine asks before it claims runs.
-func (w formerWorker) due(prefix string) error {
-	heads, err := decodeAll[formerRecord](w.records.Select("queue", "due").Where("queue", ">=", prefix).
+func (w format1Worker) due(prefix string) error {
+	heads, err := decodeAll[format1Record](w.records.Select("queue", "due").Where("queue", ">=", prefix).
 		OrderBy("queue", gfirestore.Asc).OrderBy("due", gfirestore.Asc).OrderBy("created", gfirestore.Asc).Limit(1).Documents(w.t.Context()).GetAll())
 	if err != nil || len(heads) == 0 {
 		return err
 	}
-	_, err = decodeAll[formerQueue](w.queues.Where("allowed", ">", heads[0].Due).Documents(w.t.Context()).GetAll())
+	_, err = decodeAll[format1Queue](w.queues.Where("allowed", ">", heads[0].Due).Documents(w.t.Context()).GetAll())
 	return err
 }
 
-func (w formerWorker) claim(queue string) error {
-	_, err := decodeAll[formerQueue](w.client.GetAll(w.t.Context(), []*gfirestore.DocumentRef{w.queues.Doc(hash(queue))}))
+func (w format1Worker) claim(queue string) error {
+	_, err := decodeAll[format1Queue](w.client.GetAll(w.t.Context(), []*gfirestore.DocumentRef{w.queues.Doc(hash(queue))}))
 	if err == nil {
-		_, err = decodeAll[formerRecord](w.records.Where("queue", "==", queue).Where("due", "<=", time.Now()).
+		_, err = decodeAll[format1Record](w.records.Where("queue", "==", queue).Where("due", "<=", time.Now()).
 			OrderBy("due", gfirestore.Asc).OrderBy("created", gfirestore.Asc).Documents(w.t.Context()).GetAll())
 	}
 	return err
 }
 
-func (w formerWorker) list(kind, state string) error {
-	_, err := decodeAll[formerRecord](w.records.Where("kind", "==", kind).Where("state", "==", state).
+func (w format1Worker) list(kind, state string) error {
+	_, err := decodeAll[format1Record](w.records.Where("kind", "==", kind).Where("state", "==", state).
 		OrderBy("created", gfirestore.Desc).OrderBy("id", gfirestore.Desc).Documents(w.t.Context()).GetAll())
 	return err
 }
