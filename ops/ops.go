@@ -86,7 +86,7 @@ func redirect(w http.ResponseWriter, location string) {
 }
 
 func (c Config) ready(ctx context.Context) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond) // probes are impatient
+	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond) // a health probe often times out after a second
 	defer cancel()
 	if c.Subscriber != nil {
 		err = c.Subscriber.Ready(ctx)

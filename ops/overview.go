@@ -25,16 +25,16 @@ const (
 )
 
 type overviewPage struct {
-	NotReady string
-	Warnings []string
-	Report   status.Report
-	Tiles    []tile
-	Chart    chart
-	Queues   []queueRow
-	Handlers []handlerRow
-	Recipes  []recipeRow
-	// Schedules and the two lists above have a switch for each row. Other pauses need their own.
-	Schedules   []scheduleRow
+	NotReady  string
+	Warnings  []string
+	Report    status.Report
+	Tiles     []tile
+	Chart     chart
+	Queues    []queueRow
+	Handlers  []handlerRow
+	Recipes   []recipeRow
+	Schedules []scheduleRow
+	// OtherPauses are the paused names that have no row above, and so no switch there.
 	OtherPauses []pauseSwitch
 	Dead        []deadlist.Entry
 }

@@ -67,7 +67,7 @@ func (c *confirmChannel) send(ctx context.Context, o *outgoing) error {
 }
 
 // returned takes an answered message out of flight. A return comes before its
-// confirm but has no number, so it is known by its content. Of two equal
+// confirm but has no number, so it is matched by its content. Of two equal
 // messages, either may count as the returned one.
 func (c *confirmChannel) returned(o *outgoing) bool {
 	c.mu.Lock()

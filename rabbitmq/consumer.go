@@ -181,7 +181,7 @@ func (r *receiver) sendBack(arrival *receipt) bool {
 		err = arrival.copyToBack(ctx)
 	}
 	if err != nil {
-		return false // running it now is the next best thing
+		return false // without a copy, it is better run now than lost
 	}
 	_ = arrival.answerBroker(true) // fails only if the broker has it back
 	return true

@@ -142,7 +142,7 @@ type handout struct {
 	err     error
 }
 
-// settle makes the first answer count, and returns its result to all.
+// settle calls answer only the first time, and returns that result to every caller.
 func (h *handout) settle(answer func() error) error {
 	h.once.Do(func() {
 		h.settled.Store(true)

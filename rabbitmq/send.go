@@ -23,7 +23,7 @@ func (q *Queue) SendAll(ctx context.Context, messages []subscriber.Message) []er
 	var wg sync.WaitGroup
 	for i, m := range messages {
 		if i == 0 {
-			// It may find the queue missing and be sent again, and no other must pass it then.
+			// This message may find the queue missing and be sent again, so the next must wait for it.
 			errs[i] = q.Send(ctx, m)
 			continue
 		}

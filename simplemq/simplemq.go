@@ -141,8 +141,8 @@ func (q *Queue) Close() error {
 type receipt struct {
 	queue *Queue
 	id    message.MessageId
-	// The server's clock read acquired no earlier than ours read asked. That
-	// pair turns its deadlines into durations, however far apart the clocks are.
+	// asked is when we made the call, on our clock, and acquired is when the server took it, on
+	// its own. The pair turns the server's deadlines into durations, however far apart the clocks are.
 	asked    time.Time
 	acquired int64
 }

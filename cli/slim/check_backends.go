@@ -66,7 +66,7 @@ func checkKeys(f *strict.Faults, at strict.Path, object any, kind string, types 
 // queues returns the queues that the config gives, in the order of their roles.
 func (c *loaded) queues() (all []backend.Queue) {
 	add := func(role backend.Role, q config.Queue) {
-		// An object with no more than defaults is no queue, except in a list.
+		// An object that has only default values names no queue, unless it is an item of a list.
 		inList := role == backend.Request && len(c.Requests) > 1
 		if !q.Present() && q.Type+q.APIKey+q.URL == "" && !inList {
 			return
@@ -108,7 +108,7 @@ func (in *invocation) checkBackEnds(f *strict.Faults, c *loaded) {
 	}
 	var requests []backend.Queue
 	for _, q := range c.queues() {
-		if f.Has("rabbitmq") { // that fault says what these queues lack
+		if f.Has("rabbitmq") { // the fault in the shared settings already explains what these queues lack
 			break
 		}
 		in.checkQueue(f, c, q)

@@ -127,7 +127,7 @@ func checkQueueNames(f *strict.Faults, c *loaded) {
 	}
 }
 
-// checkDaemon finds what only run would miss.
+// checkDaemon adds the faults that matter only to the run command.
 func (in *invocation) checkDaemon(f *strict.Faults, c *loaded) {
 	hasHooks := len(c.Webhooks) > 0
 	if !in.receives(c) && !in.hasRecipes(c) && !hasHooks {
@@ -165,7 +165,7 @@ func (c *loaded) firstRequest() strict.Path {
 	return c.Request.At
 }
 
-// checkNeedsNamedStore refuses the default store where a disk that does not last would lose work.
+// checkNeedsNamedStore refuses the default store, a local file, in a set-up whose disk is likely to be thrown away.
 func checkNeedsNamedStore(f *strict.Faults, c *loaded) {
 	const cure = "set it to a file on a disk that lasts, or choose another store.type"
 	if c.Scheduler.Present() {

@@ -45,7 +45,7 @@ func (in *invocation) daemon(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("http.listen: %w", err)
 		}
-		// It answers during the drain, and closes after the queues, which end their open pushes.
+		// The server keeps answering during the drain. It closes after the queues, since closing a queue ends its open pushes.
 		in.closers = slices.Insert(in.closers, min(1, len(in.closers)), io.Closer(server))
 	}
 	d.start(first, nil)
@@ -93,8 +93,8 @@ func (d *daemon) openStore(ctx context.Context) error {
 	return err
 }
 
-// startHeartbeat shows the daemon in the status command until stop is called. An
-// instance that scales to zero gets no processor time for it.
+// startHeartbeat shows the daemon in the status command until stop is called. A daemon
+// that scales to zero has no heartbeat, since it gets no processor time between requests.
 func (d *daemon) startHeartbeat() (stop func()) {
 	b, in := d.backEnds, d.in
 	ctx, cancel := context.WithCancel(context.Background())

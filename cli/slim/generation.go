@@ -52,7 +52,7 @@ func (d *daemon) newGeneration(ctx context.Context, c *loaded, previous *generat
 			return nil, err
 		}
 	case in.receives(c):
-		if previous != nil { // Run would find a fault only once it could end the daemon
+		if previous != nil { // on a reload, check first: a fault that Run found would end the daemon
 			if err := checkHandlers(ctx, c); err != nil {
 				return nil, err
 			}
@@ -75,7 +75,7 @@ func (d *daemon) checkEngine(ctx context.Context, g *generation, reloading bool)
 	if b.storeErr != nil && (g.hasRecipes || signals) {
 		return b.storeErr
 	}
-	if g.hasRecipes && (reloading || b.alarm != nil || d.in.receives(g.config)) { // or else Run does at once
+	if g.hasRecipes && (reloading || b.alarm != nil || d.in.receives(g.config)) { // otherwise Run makes the same check before any work is taken
 		return g.engine.Check(ctx)
 	}
 	return nil
@@ -101,7 +101,8 @@ func (d *daemon) newSubscriber(c *loaded) *subscriber.Subscriber {
 	return subscriber.New(requests[0], opts...)
 }
 
-// withQueueNames returns the config with each "from" as its queue names itself, which a cloud queue may do in full.
+// withQueueNames returns a copy of the config in which each "from" is the name that its
+// queue reports. For a cloud queue that can be the full resource name.
 func (b *backEnds) withQueueNames(c *loaded) *subscriber.Config {
 	rename := func(from *string) {
 		if i, err := c.request(*from); err == nil && *from != "" {
@@ -120,7 +121,7 @@ func (b *backEnds) withQueueNames(c *loaded) *subscriber.Config {
 	return &renamed
 }
 
-// start runs what g has and the previous generation, if any, does not run already.
+// start runs g's engine, and its subscriber unless the previous generation has started that.
 func (d *daemon) start(g, previous *generation) {
 	if g.subscriber != nil && (previous == nil || previous.subscriber == nil) {
 		d.workers.Go(func() error {

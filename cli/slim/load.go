@@ -144,7 +144,7 @@ func (in *invocation) newEngine(c *loaded, s store.Store, opts ...subscriber.Opt
 	return e
 }
 
-// options returns those that every command shares, and then more, and then the program's.
+// options returns, in this order, the options that all commands share, more, and App.Options.
 func (in *invocation) options(c *loaded, more ...subscriber.Option) []subscriber.Option {
 	return slices.Concat([]subscriber.Option{
 		subscriber.WithLogger(in.log), subscriber.WithSecrets(c.secrets...),

@@ -42,7 +42,7 @@ func (in *invocation) runsCancel(ctx context.Context) error {
 		return in.eachID("cancelled", func(id string) error { return engine.Cancel(ctx, id, opts...) })
 	}
 	n, err := engine.CancelRecipe(ctx, in.flags.recipe, opts...)
-	// A recipe that the config no longer has can still have runs, so only this shows a mistyped name.
+	// A recipe that the config no longer has can still have runs, so a name counts as mistyped only if no run had it.
 	if known := engine.Recipes(); n == 0 && err == nil && !slices.Contains(known, in.flags.recipe) {
 		return fmt.Errorf("there is no recipe %q, and no run of one%s", in.flags.recipe, text.Suggest(in.flags.recipe, known))
 	}

@@ -107,7 +107,7 @@ func printAttempts(t text.Table, name, state string, attempts []recipe.Attempt, 
 	}
 }
 
-// waitsFor completes "waits for".
+// waitsFor returns the words that follow "waits for" in the description of a run.
 func waitsFor(s recipe.Status) string {
 	w := s.Wait
 	switch w.For {

@@ -32,13 +32,13 @@ func (in *invocation) openExisting(ctx context.Context, omit ...[]string) (*back
 	return b, engine, b.requireStore(ctx)
 }
 
-// What the commands that only read the store omit, and those that change runs.
+// The parts of a config that a command need not evaluate if it only reads the store, or only changes runs.
 var (
 	forReading = slices.Concat(allWork, credentials, []string{"response", "scheduler"})
 	forRuns    = slices.Concat(actions, credentials, []string{"handlers", "response", "schedules"})
 )
 
-// eachID goes on after a failure, and says what became of each operand.
+// eachID calls do for each operand, also after a failure, and prints done with each that succeeds.
 func (in *invocation) eachID(done string, do func(id string) error) (errs error) {
 	for _, id := range in.args {
 		err := do(id)

@@ -45,7 +45,7 @@ func (in *invocation) try(ctx context.Context) error {
 	case errors.Is(err, errUnmatched):
 		return t.passOn(ctx, taker)
 	case errors.Is(err, subscriber.ErrNoResponse):
-		for run, err := range t.engine.List(ctx, recipe.Filter{}) { // which a Go program's Subscribe has started
+		for run, err := range t.engine.List(ctx, recipe.Filter{}) { // a Go program's Subscribe may have started a run
 			if err != nil {
 				return err
 			}
@@ -104,7 +104,7 @@ func (t *trial) subject() expr.Subject { return expr.Message(t.message.Headers, 
 var errUnmatched = errors.New("no handler matches the message")
 
 // handle returns the outcome of the first attempt by a Go handler, or else by
-// the chosen one, whether or not it responds. No other's command needs to exist.
+// the chosen one, whether or not it responds. The other handlers' commands need not exist.
 func (t *trial) handle(ctx context.Context, chosen *config.Handler) (result subscriber.Message, failure error) {
 	in := t.in
 	ctx, stop := context.WithCancel(ctx)

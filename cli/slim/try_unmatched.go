@@ -10,7 +10,7 @@ import (
 	"github.com/subscriber/subscriber/internal/config"
 )
 
-// whyUnmatched names the nearest miss.
+// whyUnmatched explains why the handler or recipe that came closest did not take the message.
 func (t *trial) whyUnmatched() string {
 	takers := t.in.config.Work().Takers()
 	for _, taker := range takers {

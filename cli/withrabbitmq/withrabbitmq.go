@@ -50,7 +50,7 @@ func check(f *strict.Faults, q backend.Queue) {
 	} else {
 		checkBinding(f, c)
 	}
-	if f.Err() == nil { // else it may only repeat a fault
+	if f.Err() == nil { // Validate could repeat a fault that was reported above
 		unconnected := rabbitmq.New(c.URL, c.Queue, options(q)...)
 		f.Check(string(c.At), errors.Join(unconnected.Validate(), unconnected.Close()))
 	}

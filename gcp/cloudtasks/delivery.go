@@ -17,7 +17,7 @@ import (
 	"github.com/subscriber/subscriber/gcp/internal/push"
 )
 
-// The headers by which a message stays itself from one task to the next.
+// These headers carry a message's identity over to the task that replaces a released one.
 const (
 	ownPrefix      = "x-subscriber-"
 	headerID       = ownPrefix + "id"

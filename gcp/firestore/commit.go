@@ -31,7 +31,7 @@ var errStale = errors.New("other workers kept changing the documents")
 // worker hold up all the others.
 type change func(*writeBatch)
 
-//nolint:staticcheck // Its successors take a second round trip, or are not atomic.
+//nolint:staticcheck // WriteBatch is deprecated, but its successors take a second round trip or are not atomic.
 type writeBatch = firestore.WriteBatch
 
 func create[T any](ref *firestore.DocumentRef, doc T) change {
@@ -47,7 +47,7 @@ func remove(ref *firestore.DocumentRef, conditions ...firestore.Precondition) ch
 }
 
 // commit applies all changes or none. It returns errStale if a condition failed.
-// That can be the commit's own doing: Google's client sends it again when the reply is lost.
+// The commit may then have been applied: Google's client repeats it when the reply is lost.
 func (db *db) commit(ctx context.Context, changes []change) error {
 	if len(changes) == 0 {
 		return nil

@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	// maxTail weighs the bytes that each append sends against the documents that a long log costs to read.
+	// maxTail is how much of a log stays in the record's document. With more, each append
+	// sends more bytes. With less, a long log takes more documents to read.
 	maxTail = 32 << 10
 	// maxRecord bounds a record's data and log together, so that one commit can
 	// delete them and hand on the key: the service counts deleted bytes too.

@@ -120,7 +120,7 @@ type migration struct {
 
 // migrateAll returns once no record is in format 1. A pass goes on from its last
 // record, since the service is slow to skip index entries that were just removed.
-// It can miss a record that changes meanwhile, so the last page must be a first one.
+// A pass can miss a record that changes meanwhile, so the work ends only when a new pass fits in one page.
 func (db *db) migrateAll(ctx context.Context, progress *atomic.Int64) error {
 	m := migration{db: db, progress: progress, fenced: map[string]bool{}, pageSize: maxCommitRecords}
 	for {

@@ -19,7 +19,7 @@ const (
 	maxSecret = 4096
 	maxLine   = 16 << 10
 
-	// One attempt may fill neither the log's disk nor its own time with logging.
+	// These limit what one attempt logs, so that it neither fills the disk nor times out on logging.
 	maxLines = 10_000
 	maxBytes = 4 << 20
 )
@@ -37,7 +37,7 @@ type Transcript struct {
 	ctx      context.Context
 	log      *slog.Logger
 	headers  map[string]string
-	previous map[string]string // a persistent command may still be printing about that message
+	previous map[string]string // the previous message's headers, whose secrets a persistent command may still print
 	masker   *mask.Masker      // made on first need
 
 	line        []byte
@@ -46,7 +46,7 @@ type Transcript struct {
 	bytesLogged int
 }
 
-// Begin turns to an attempt. It must be called before the first write.
+// Begin assigns the output that follows to an attempt. It must be called before the first write.
 func (t *Transcript) Begin(ctx context.Context, in *Input) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

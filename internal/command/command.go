@@ -89,7 +89,8 @@ func (c *Command) Run(ctx context.Context, in *attempt.Input) (queue.Message, er
 // Stop ends the idle workers.
 func (c *Command) Stop() { c.owner.RetireIdle() }
 
-// awaitPlace pauses and then waits for room, off the attempt's clock. It returns the context for the rest of the attempt.
+// awaitPlace pauses, and then waits until another process may start. That time does not
+// count toward the attempt's timeout. It returns the context for the rest of the attempt.
 func (c *Command) awaitPlace(ctx context.Context, pause time.Duration, giveUp time.Time) (*proc.Place, context.Context, context.CancelFunc, error) {
 	var place *proc.Place
 	if pause == 0 {
@@ -153,7 +154,8 @@ func (c *Command) exitError(state *os.ProcessState, stderr string) *outcome.Exit
 	return exit
 }
 
-// asShortage returns a shortage in place of the failure of a program that other commands left no room to fork.
+// asShortage replaces a program's failure with a shortage, which uses no attempt,
+// if the program could not fork because other commands had used up the processes.
 func asShortage(place *proc.Place, failure error) error {
 	exit, ok := errors.AsType[*outcome.ExitError](failure)
 	if ok && cannotFork.MatchString(exit.Stderr) && place.Crowded() {

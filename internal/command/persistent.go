@@ -12,7 +12,7 @@ import (
 	"github.com/subscriber/subscriber/queue"
 )
 
-// errRetired means that a worker ended over its last message, without reading this one.
+// errRetired means that a worker exited after its previous message, without reading this one.
 var errRetired = errors.New("the persistent command had ended")
 
 // A failureCount counts the workers that have failed in a row.

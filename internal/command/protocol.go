@@ -30,7 +30,7 @@ func (r *recentIDs) next(messageID string) string {
 	repeated := slices.Contains(r.hashes[:], hash)
 	r.hashes[r.asked%len(r.hashes)] = hash
 	r.asked++
-	// A worker can echo only what survives JSON.
+	// The ID must be valid UTF-8, or JSON would change it and the answer would not match.
 	id := string([]rune(messageID))
 	if repeated || id != messageID {
 		return fmt.Sprintf("%s#%d", id, r.asked)

@@ -217,7 +217,7 @@ func (w *worker) explainEnd(written <-chan int) error {
 	}
 	w.endInput(exitPatience)
 	select {
-	case <-w.process.Exited: // its last words may still be in a filter
+	case <-w.process.Exited: // the end of its stderr may still be passing through a program such as tee
 		ctx, cancel := context.WithTimeout(context.Background(), proc.Silence)
 		defer cancel()
 		proc.Await(ctx, w.errCopy)
@@ -246,7 +246,7 @@ func (w *worker) endInput(patience time.Duration) {
 	}
 }
 
-// stop ends the process, after some patience for it to exit by itself, and returns the end of its stderr.
+// stop gives the process this long to exit by itself, then ends it, and returns the end of its stderr.
 func (w *worker) stop(patience time.Duration) string {
 	w.stopped = true
 	w.endInput(patience)

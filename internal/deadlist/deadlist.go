@@ -92,7 +92,8 @@ func (l List) indexedName(ctx context.Context, name string) (string, error) {
 	return name, err
 }
 
-// Count returns how many entries match, up to limit. They are not known if they would have to be read.
+// Count returns how many entries match, up to limit. It reports the count as
+// unknown for a filter that it could apply only by reading every entry.
 func (l List) Count(ctx context.Context, f Filter, limit int) (n int, known bool, _ error) {
 	m := f.matcher()
 	name, err := l.indexedName(ctx, m.handler)

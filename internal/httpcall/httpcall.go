@@ -113,7 +113,8 @@ func (e *Endpoint) Post(ctx context.Context, in *attempt.Input) (queue.Message, 
 	}
 }
 
-// awaitTurn waits, off the attempt's clock, until a call may begin. done must be called in any case.
+// awaitTurn waits until a call may begin. That time does not count toward the
+// attempt's timeout. done must be called in any case.
 func awaitTurn(ctx context.Context) (rest context.Context, done func(), err error) {
 	select {
 	case calls <- struct{}{}:

@@ -25,7 +25,7 @@ const (
 	// maxBodies bounds the requests with a body, of which one HTTP/2 connection has many.
 	maxBodies = 8192
 
-	// A client may be silent for stallTimeout, and earns that time back at minRate bytes a second.
+	// A client may be silent for stallTimeout in all. Every minRate bytes that it sends give it a second of that back.
 	stallTimeout = 10 * time.Second
 	minRate      = 8 << 10
 	// shortStallTimeout applies to a body that nobody wants, or whose share others wait for.
@@ -187,7 +187,7 @@ func (b *limitedBody) limitRest() {
 	}
 }
 
-// A limitedResponse drops the handler's answer to a body that was cut, which it would blame on the client's data.
+// A limitedResponse drops the handler's answer if we have cut the body off, since the handler would report malformed data.
 type limitedResponse struct {
 	http.ResponseWriter
 	body *limitedBody

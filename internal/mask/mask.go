@@ -17,7 +17,7 @@ import (
 // Hidden stands for a secret.
 const Hidden = "********"
 
-// Hiding every "a" would garble text and show the secret all the more.
+// Shorter secrets are not masked: hiding every "a" would garble the text, and so give the secret away.
 const minSecret = 4
 
 var (

@@ -14,8 +14,8 @@ const MaxCause = 4096
 // An ExitError is the failure of a command.
 type ExitError struct {
 	Code   int    // -1 if the command did not exit by itself
-	Stderr string // the end of what it printed there
-	Stdout string // the same, which the error's text shows if Stderr is empty
+	Stderr string // the end of its standard error
+	Stdout string // the end of its standard output, which the error's text shows if Stderr is empty
 	Cause  error  // set where Stderr would not show why it failed
 
 	interrupted bool

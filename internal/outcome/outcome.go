@@ -15,7 +15,7 @@ var (
 	ErrNoResponse    = errors.New("no response")
 )
 
-// Failures of the work that are told apart from others.
+// Failures of the work that callers treat specially.
 var (
 	ErrTimedOut   = errors.New("timed out")
 	ErrNotStarted = errors.New("cannot start the command")

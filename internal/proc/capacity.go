@@ -13,7 +13,7 @@ const (
 	descriptorsEach = 8
 	// tasksEach is the least room that a command gets for its own processes and threads.
 	tasksEach = 8
-	// ampleTasksEach is so much room that what commands really use is not worth measuring.
+	// With ampleTasksEach free for each command, their real use is not measured.
 	ampleTasksEach = 64
 	lowTaskLimit   = 8192
 

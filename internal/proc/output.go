@@ -10,7 +10,8 @@ import (
 )
 
 const (
-	// Silence ends an output that a child of an exited command still holds open.
+	// Silence is how long an output may be quiet after its command has exited before it
+	// counts as ended. A child of the command may hold the pipe open for ever.
 	Silence = 3 * time.Second
 	// linger lets a helper such as tee pass on the end of an output that nobody awaits.
 	linger = 100 * time.Millisecond
@@ -59,7 +60,7 @@ func (o *Output) run() {
 	close(o.copied)
 }
 
-// handOver copies what the pipe holds, and reports whether it found it another reader.
+// handOver copies what the pipe holds, and reports whether another process has taken over reading it.
 func (o *Output) handOver(buf []byte) bool {
 	for total := 0; total < pipeCapacity; {
 		n := readNow(o.pipe, buf)

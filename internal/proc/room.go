@@ -21,7 +21,7 @@ var room struct {
 	waiters  []*waiter // in order of arrival
 	idle     []*Place  // oldest first
 
-	crowd     int // how many places were taken when that last left processes scarce
+	crowd     int // how many places were taken when processes were last scarce
 	crowdedAt time.Time
 
 	short      error // why commands are held back
@@ -87,7 +87,7 @@ func (o *Owner) Take(ctx context.Context) (*Place, error) {
 	}
 	room.mu.Unlock()
 
-	// Room can also come from other programs, which tell nobody.
+	// Room also appears when other programs end, and nothing notifies us of that.
 	recheck := time.NewTicker(2 * measureEvery)
 	defer recheck.Stop()
 	for {
@@ -167,12 +167,12 @@ func (p *Place) endIdling() {
 	room.idle = slices.DeleteFunc(room.idle, same)
 }
 
-// Crowded is asked about a command that could not fork. It reports whether other
-// processes are the likely reason, and if so lets fewer commands run at once.
+// Crowded reports whether other processes are the likely reason why the command
+// in this place could not fork. If so, it lets fewer commands run at once.
 func (p *Place) Crowded() bool {
 	room.mu.Lock()
 	defer room.mu.Unlock()
-	// What a crowd leaves behind can fill the limit for a while after it has gone.
+	// The children of commands that have ended can count toward the limit for a while.
 	crowded := room.crowdedAt.After(p.since.Add(-ceilingLasts))
 	if !crowded && !room.capacity.tight(room.taken-1) && room.capacity.tasks >= 2*tasksEach {
 		return false

@@ -7,7 +7,7 @@ import (
 	"github.com/subscriber/subscriber/store"
 )
 
-// Storable reports whether a record can have s as one of its strings. No record has any other.
+// Storable reports whether s can be a record's ID, name or key. If not, a search for it finds nothing.
 func Storable(s string) bool {
 	return len(s) <= store.MaxID && utf8.ValidString(s) && !strings.Contains(s, "\x00")
 }

@@ -1,4 +1,4 @@
-// Package storeio has what the users of a store share: reading or writing one record, and reading all.
+// Package storeio has what the users of a store share: reading one record or all, claiming, and sweeping.
 package storeio
 
 import (

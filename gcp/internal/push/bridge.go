@@ -157,7 +157,7 @@ func (b *Bridge) awaitVerdict(job *Job, receipt *Receipt) Answer {
 		return Done
 	}
 	close(receipt.settled)
-	// A refused push comes again at once, so the refusal itself is what waits.
+	// A refused push comes again at once, so the delay is spent before refusing it.
 	select {
 	case <-time.After(v.after):
 	case <-job.Context.Done():

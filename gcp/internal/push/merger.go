@@ -14,7 +14,7 @@ const (
 	// maxJoined bounds the redeliveries that stay open for one job. All but the newest are probably dead.
 	maxJoined = 8
 	// shortestDeadline is the least time that Pub/Sub or Cloud Tasks waits for an
-	// answer. A quicker one has been heard, and a repeat after it is a deliberate replay.
+	// answer. A quicker answer has reached the sender, so a push that repeats after it is a deliberate replay.
 	shortestDeadline = 10 * time.Second
 	// rememberFor outlasts the longest backoff of Pub/Sub, and ends before Cloud Tasks frees a task's name.
 	rememberFor   = 15 * time.Minute
@@ -47,7 +47,7 @@ type Merger struct {
 
 	mu   sync.Mutex
 	jobs map[string]*Job
-	done map[string]bool // keys whose ack may have gone unheard
+	done map[string]bool // keys whose ack may not have reached the sender
 }
 
 // NewMerger returns a merger that refuses pushes through the gate.

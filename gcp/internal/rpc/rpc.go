@@ -96,8 +96,8 @@ func Error(resource string, err, invalid error) error {
 	return fmt.Errorf("%s: %w: %w", resource, kind, err)
 }
 
-// Exists judges the error of a look at a resource. The roles that let an
-// account send do not let it look, so a denial proves nothing.
+// Exists returns the error of reading a resource, unless the read was denied.
+// The roles that let an account send do not let it read, so a denial proves nothing.
 func Exists(resource string, err error) error {
 	if status.Code(err) == codes.PermissionDenied {
 		return nil
