@@ -116,7 +116,7 @@ func (w *worker) invoke(ctx context.Context, c *call, a *attempt) error {
 	if run.Phase == flow.Undoing {
 		request.Env["SIMPLEMQ_UNDO_KEY"] = idempotencyKey(run.ID, run.Step)
 	}
-	ctx = proc.WithOutputCheck(context.WithValue(ctx, attemptKey{}, a), w.screenOutput)
+	ctx = proc.WithAdmit(context.WithValue(ctx, attemptKey{}, a), w.screenOutput)
 	result, err := c.handler.Handle(ctx, request)
 	if err == nil {
 		a.output.addPrinted(result.Body)
