@@ -89,6 +89,7 @@ type ourRuns struct {
 
 func newOurRuns(r *round, main *recipe.Recipe) (ourRuns, error) {
 	engine := recipe.NewEngine(ourStore(r))
+	engine.Workers = concurrency
 	engine.Add(main)
 	return ourRuns{r, engine, main.Name()}, engine.Validate()
 }

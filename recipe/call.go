@@ -39,7 +39,7 @@ func (w *worker) call(run *flow.Run) (flow.Run, flow.Task) {
 		return w.commit(*stop, nil)
 	}
 
-	a := &attempt{worker: w, run: run, log: w.logger(run)}
+	a := w.newAttempt(run)
 	if c.spec.begin != nil {
 		tx, err := c.spec.begin(ctx, a)
 		if err != nil {
@@ -93,7 +93,7 @@ func (w *worker) attempt(ctx context.Context, c *call, a *attempt) flow.Returned
 	if returned.Err != nil {
 		returned.Cause = cmp.Or(e.runner.Cause(returned.Err), "failed")
 	}
-	e.noteAttempt(ctx, c, a, &returned)
+	e.noteAttempt(ctx, c, a, &returned, began.Add(returned.Took))
 	e.runner.Telemetry.EndSpan(span, returned.Err)
 	return returned
 }

@@ -111,6 +111,7 @@ func (e *Engine) committed(ctx context.Context, before, after *flow.Run) {
 	}
 	if after.State != before.State && !after.State.Live() {
 		e.noteEnd(ctx, after)
+		e.results.keep(after)
 		e.local.ended(after)
 	}
 }

@@ -56,6 +56,7 @@ type Engine struct {
 	main    atomic.Pointer[scheduler] // Run's
 
 	local       localRuns
+	results     results
 	families    families
 	counts      countCache
 	largeOutput wake.Lock    // lets one large fan-out at a time into memory

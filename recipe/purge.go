@@ -17,6 +17,7 @@ import (
 // undone. A child cannot be purged alone. Runs that have ended are purged by
 // themselves after 14 days.
 func (e *Engine) Purge(ctx context.Context, id string, opts ...Option) error {
+	e.results.take(id)
 	changed := actionOf(opts).changed
 	for {
 		run, err := e.storage.loadHead(ctx, id)

@@ -11,6 +11,7 @@ import (
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/flow"
 	"github.com/subscriber/subscriber/internal/splice"
+	"github.com/subscriber/subscriber/internal/telemetry"
 	"github.com/subscriber/subscriber/internal/text"
 	"github.com/subscriber/subscriber/store"
 )
@@ -41,6 +42,25 @@ type attempt struct {
 	log    *slog.Logger
 	output output
 	tx     store.OwnedTx // of a Transact
+
+	// A step's goroutines may log after it has returned, when run is no longer this attempt's.
+	names   stepNames
+	lazyLog telemetry.LazyLog
+}
+
+type stepNames struct {
+	recipe, runID, correlation string
+	place                      flow.Place
+}
+
+func (n *stepNames) LogAttrs() []slog.Attr {
+	return []slog.Attr{slog.String("recipe", n.recipe), slog.String("runId", n.runID), slog.String("correlationId", n.correlation), slog.String("step", n.place.Label())}
+}
+
+func (w *worker) newAttempt(run *flow.Run) *attempt {
+	a := &attempt{worker: w, run: run, names: stepNames{run.Recipe, run.ID, run.Correlation, run.Place()}}
+	a.log = a.lazyLog.For(w.engine.runner.Log, &a.names)
+	return a
 }
 
 func runFor[In any](a *attempt) (*Run[In], error) {

@@ -107,6 +107,9 @@ func (e *Engine) start(ctx context.Context, name string, message []byte, s start
 	defer func() { e.runner.Telemetry.EndSpan(span, err) }()
 
 	run, effects := e.newRun(ctx, recipe, seed, min(max(s.delay, 0), store.MaxDelay))
+	if s.id == "" {
+		e.results.expect(run.ID)
+	}
 	records := e.recordsOf(s)
 	err = e.withAlarm(ctx, effects.After, func() error { return e.create(ctx, records, run, effects) })
 	if err == nil {

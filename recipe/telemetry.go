@@ -8,6 +8,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/subscriber/subscriber/internal/flow"
 	"github.com/subscriber/subscriber/internal/outcome"
@@ -45,7 +46,7 @@ func (e *Engine) observe() (stop func()) {
 }
 
 // noteAttempt logs and counts an attempt, unless it was we who cut it short.
-func (e *Engine) noteAttempt(ctx context.Context, c *call, a *attempt, returned *flow.Returned) {
+func (e *Engine) noteAttempt(ctx context.Context, c *call, a *attempt, returned *flow.Returned, ended time.Time) {
 	labels := c.stats.ok
 	switch err := returned.Err; {
 	case err == nil:
@@ -56,7 +57,7 @@ func (e *Engine) noteAttempt(ctx context.Context, c *call, a *attempt, returned 
 		a.log.WarnContext(ctx, "step failed", "attempt", a.run.Attempts, "error", returned.Cause)
 	}
 	e.metrics.duration.Record(ctx, returned.Took.Seconds(), labels)
-	c.stats.add(time.Now(), returned.Cause)
+	c.stats.add(ended, returned.Cause)
 }
 
 // noteEnd logs and counts a run that has just ended or died.
@@ -75,6 +76,9 @@ func (e *Engine) noteEnd(ctx context.Context, run *flow.Run) {
 }
 
 func (e *Engine) startSpan(ctx context.Context, name, recipe, id, correlation string) (context.Context, trace.Span) {
+	if !e.runner.Telemetry.Tracing() && !trace.SpanContextFromContext(ctx).IsValid() {
+		return ctx, noop.Span{}
+	}
 	ctx, span := e.runner.Telemetry.Tracer.Start(ctx, name)
 	if span.IsRecording() {
 		span.SetAttributes(attribute.String("recipe", recipe), attribute.String("run_id", id), attribute.String("correlation_id", correlation))

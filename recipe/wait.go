@@ -45,6 +45,9 @@ func failureOf(run *flow.Run) error {
 func (e *Engine) Wait(ctx context.Context, id string) (Status, error) {
 	ended := e.local.watch(id)
 	defer e.local.unwatch(id, ended)
+	if status := e.results.take(id); status != nil {
+		return *status, nil
+	}
 	load := e.storage.load
 	pause := 10 * time.Millisecond
 	timer := time.NewTimer(pause)

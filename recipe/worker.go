@@ -115,8 +115,7 @@ func (w *worker) postpone(run *flow.Run, err error) (flow.Run, flow.Task) {
 }
 
 func (w *worker) logger(run *flow.Run) *slog.Logger {
-	attrs := []slog.Attr{slog.String("recipe", run.Recipe), slog.String("runId", run.ID), slog.String("correlationId", run.Correlation), slog.String("step", run.Label())}
-	return slog.New(w.engine.runner.Log.Handler().WithAttrs(attrs))
+	return w.newAttempt(run).log
 }
 
 func (w *worker) checkInput(ctx context.Context, run *flow.Run) (flow.Event, error) {
@@ -136,7 +135,7 @@ func (w *worker) consider(ctx context.Context, run *flow.Run) (event flow.Event,
 			event = flow.Considered{Cause: w.engine.runner.Cause(fmt.Errorf("panic: %v", p))}
 		}
 	}()
-	a := &attempt{worker: w, run: run, log: w.logger(run)}
+	a := w.newAttempt(run)
 	holds := true
 	var until time.Time
 	var err error

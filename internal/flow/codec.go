@@ -4,7 +4,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -15,8 +17,8 @@ import (
 	"github.com/subscriber/subscriber/store"
 )
 
-// A run is one record. Its data is the byte 2, the head as JSON after its
-// length, and the latest entries of the log. Once those pass maxTail they move to
+// A run is one record. Its data is the byte 2, the head's plain fields, the rest of
+// the head as JSON, each after its length, and the latest entries of the log. Once those pass maxTail they move to
 // the record's log, where no later write touches them. So a step that returns
 // little costs one small row, and one that returns much costs what it returned.
 const (
@@ -39,7 +41,6 @@ var (
 
 // Encode returns the write that stores the run, which from then on counts as stored.
 func (r *Run) Encode(effects Effects) store.Write {
-	head, _ := json.Marshal(&r.Head, headOptions) // it has only strings, numbers and times
 	w := store.Write{Op: effects.Op, After: effects.After, Record: store.Record{
 		ID: IDPrefix + r.ID, Version: r.Version, Kind: RecordKind, Name: r.Recipe, Parent: r.Family, State: string(r.State),
 		Queue: r.Queue, Priority: r.Priority, Holder: r.Holder, Attempts: r.Attempts, Key: r.StoreKey,
@@ -54,10 +55,45 @@ func (r *Run) Encode(effects Effects) store.Write {
 		r.stored = len(r.Log)
 		tail, size = nil, 0
 	}
-	w.Data = append(make([]byte, 0, len(head)+size+16), format)
-	w.Data = appendEntries(appendBytes(w.Data, head), tail)
+	const usualHead = 96
+	w.Data = append(make([]byte, 0, usualHead+size), format)
+	w.Data = appendEntries(appendHead(w.Data, r.Head), tail)
 	r.Version++
 	return w
+}
+
+// plainFields returns the strings that are stored outside the JSON, in their order.
+func (h *Head) plainFields() [5]*string {
+	return [...]*string{&h.Correlation, &h.ParentID, &h.Origin, &h.Stamp, &h.Step}
+}
+
+func appendHead(to []byte, h Head) []byte {
+	for _, field := range h.plainFields() {
+		to = appendBytes(to, *field)
+		*field = ""
+	}
+	to = binary.AppendVarint(to, int64(h.Cursor))
+	h.Cursor = 0
+	var rest []byte
+	if !reflect.ValueOf(&h).Elem().IsZero() {
+		rest, _ = json.Marshal(h, headOptions) // it has only strings, numbers and times
+	}
+	return appendBytes(to, rest)
+}
+
+func (h *Head) readHead(data *reader) error {
+	for _, field := range h.plainFields() {
+		*field = string(data.bytes())
+	}
+	h.Cursor = int(data.number())
+	rest := data.bytes()
+	switch {
+	case data.broken:
+		return io.ErrUnexpectedEOF
+	case len(rest) == 0:
+		return nil
+	}
+	return json.Unmarshal(rest, h, headOptions)
 }
 
 func appendBytes[T string | []byte](to []byte, value T) []byte {
@@ -148,7 +184,7 @@ func decode(record store.Record, withLog bool) (Run, error) {
 	}
 
 	data := reader{rest: record.Data[1:]}
-	err := json.Unmarshal(data.bytes(), &r.Head, headOptions)
+	err := r.readHead(&data)
 	switch {
 	case errors.Is(err, json.ErrUnknownName):
 		return r, ErrNewer

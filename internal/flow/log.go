@@ -113,6 +113,9 @@ func (r *Run) Message() []byte {
 	return append(message, '}')
 }
 
+// Size returns about how many bytes the message has.
+func (r *Run) Size() int { return r.size }
+
 // Fits reports an error if the message has no room for more data.
 func (r *Run) Fits(more []byte) error {
 	if len(more) == 0 {

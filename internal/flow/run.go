@@ -95,22 +95,23 @@ type Run struct {
 	stored int // how many entries are in the record's log; the others are in its data
 }
 
-// A Head is the small part of a run that each write stores anew.
+// A Head is the small part of a run that each write stores anew. What nearly
+// every run has is left out of its JSON, so that most checkpoints need none.
 type Head struct {
-	Correlation string            `json:"correlation"`
+	Correlation string            `json:"-"`
 	Trace       map[string]string `json:"trace,omitempty"`
-	ParentID    string            `json:"parent,omitempty"`
-	Origin      string            `json:"origin,omitempty"` // the message or the run that started it
+	ParentID    string            `json:"-"`
+	Origin      string            `json:"-"` // the message or the run that started it
 	Key         string            `json:"key,omitempty"`
 	Deadline    time.Time         `json:"deadline,omitzero"`
 	// Stamp names the latest write of a holder, who finds it there after a lost reply.
-	Stamp string `json:"stamp,omitempty"`
+	Stamp string `json:"-"`
 
 	// Unchecked means that no process with the recipe has yet accepted the input.
 	Unchecked bool   `json:"unchecked,omitzero"`
 	Phase     Phase  `json:"phase,omitempty"`
-	Cursor    int    `json:"cursor,omitzero"` // the current step in the plan; it stays there after a failure
-	Step      string `json:"step,omitempty"`  // the name of the current step, undo or handler
+	Cursor    int    `json:"-"` // the current step in the plan; it stays there after a failure
+	Step      string `json:"-"` // the name of the current step, undo or handler
 	Progress
 
 	Families []Family `json:"families,omitempty"`
