@@ -69,7 +69,7 @@
 //	x-dbos            the same for DBOS
 //	%-of-plain        a contestant's rate with the held transaction, against its rate before
 //	%-of-one-worker   the rate of four worker processes, against that of one
-//	commits/step      our write transactions while the clock runs
+//	commits/step      our write transactions while the clock runs; on PostgreSQL one that creates records counts twice
 //	db-cpu-us/step    the processor time of PostgreSQL's processes meanwhile, on Linux
 //	peak-MB           our process's largest resident set until the clock stops, on Linux
 //

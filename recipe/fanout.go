@@ -68,41 +68,40 @@ func (w *worker) spawn(ctx context.Context, parent *flow.Run) (flow.Event, error
 		seed.Family = family
 		seed.Head.ParentID = parent.ID
 	}
-	var writes []store.Write
+	children := make([]proposal, 0, bytes.Count(messages, []byte("\n")))
 	for line := range bytes.Lines(messages) {
-		seed.ID = flow.ChildID(family, f.Started+len(writes))
+		seed.ID = flow.ChildID(family, f.Started+len(children))
 		seed.Input, seed.Data, _ = splitMessage(line[:len(line)-1]) // checked before the page was stored
-		child, effects := e.newRun(ctx, target, seed, 0)
-		writes = append(writes, child.Encode(effects))
+		children = append(children, e.newRun(ctx, target, seed, 0))
 	}
-	strangers, err := e.createAll(ctx, parent, writes)
+	strangers, err := e.createMissing(ctx, parent, children)
 	switch {
 	case err != nil || len(strangers) == 0:
 	case f.Waits():
-		return flow.Spawned{Cause: fmt.Sprintf("another run has taken the child's ID %q", strangers[0].ID[len(flow.IDPrefix):])}, nil
+		return flow.Spawned{Cause: fmt.Sprintf("another run has taken the child's ID %q", strangers[0].run.ID)}, nil
 	default:
 		// A purged run had this ID, and what it triggered is still there.
 		for i := range strangers {
-			strangers[i].ID += "~" + originOf(f)
+			strangers[i].run.ID += "~" + originOf(f)
 		}
-		_, err = e.createAll(ctx, parent, strangers)
+		_, err = e.createMissing(ctx, parent, strangers)
 	}
-	return flow.Spawned{Count: len(writes)}, err
+	return flow.Spawned{Count: len(children)}, err
 }
 
 // originOf tells the runs of one fan-out from those of any other.
 func originOf(f *flow.Fanout) string { return strconv.FormatInt(f.Nonce, 36) }
 
-// createAll creates a parent's runs, and returns the writes whose IDs belong to
+// createMissing creates a parent's runs, and returns those whose IDs belong to
 // runs that it did not start. Its own are there already if a worker has died.
-func (e *Engine) createAll(ctx context.Context, parent *flow.Run, writes []store.Write) (strangers []store.Write, _ error) {
-	results := e.storage.Write(ctx, writes...)
-	var taken []store.Write
+func (e *Engine) createMissing(ctx context.Context, parent *flow.Run, runs []proposal) (strangers []proposal, _ error) {
+	results := e.createAll(ctx, e.storage, runs...)
+	var taken []proposal
 	var ids []string
 	for i, err := range results {
 		if errors.Is(err, store.ErrConflict) {
-			taken = append(taken, writes[i])
-			ids = append(ids, writes[i].ID)
+			taken = append(taken, runs[i])
+			ids = append(ids, flow.IDPrefix+runs[i].run.ID)
 		}
 	}
 	if err := firstFailure(results); err != nil || len(ids) == 0 {
@@ -112,7 +111,7 @@ func (e *Engine) createAll(ctx context.Context, parent *flow.Run, writes []store
 	format1Origin := strconv.FormatInt(parent.Created.UnixMicro(), 10)
 	for i, record := range existing {
 		run, _ := flow.DecodeHead(record) // one that cannot be read has no origin
-		isChild := record.Parent != "" && record.Parent == taken[i].Parent
+		isChild := record.Parent != "" && record.Parent == taken[i].run.Family
 		if !isChild && run.Origin != originOf(parent.Fanout) && run.Origin != format1Origin {
 			strangers = append(strangers, taken[i])
 		}

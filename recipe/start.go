@@ -12,10 +12,8 @@ import (
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/flow"
-	"github.com/subscriber/subscriber/internal/health"
 	"github.com/subscriber/subscriber/internal/splice"
 	"github.com/subscriber/subscriber/internal/text"
-	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/store"
 )
 
@@ -106,12 +104,13 @@ func (e *Engine) start(ctx context.Context, name string, message []byte, s start
 	span := e.startRunSpan(ctx, name, &seed)
 	defer func() { e.runner.Telemetry.EndSpan(span, err) }()
 
-	run, effects := e.newRun(ctx, recipe, seed, min(max(s.delay, 0), store.MaxDelay))
+	fresh := e.newRun(ctx, recipe, seed, min(max(s.delay, 0), store.MaxDelay))
+	run := &fresh.run
 	if s.id == "" {
 		e.results.expect(run.ID)
 	}
 	records := e.recordsOf(s)
-	err = e.withAlarm(ctx, effects.After, func() error { return e.create(ctx, records, run, effects) })
+	err = e.withAlarm(ctx, fresh.effects.After, func() error { return e.create(ctx, records, fresh) })
 	if err == nil {
 		return Started{ID: run.ID, CorrelationID: run.Correlation}, nil
 	}
@@ -176,79 +175,4 @@ func parseInput(message []byte) (input, data []byte, err error) {
 		return nil, nil, fmt.Errorf("%w input: %w", ErrInvalid, err)
 	}
 	return input, data, nil
-}
-
-// newRun returns a run that is ready to be created. If the recipe refuses its
-// input, a worker finds that out again and makes it dead.
-func (e *Engine) newRun(ctx context.Context, recipe *known, seed flow.Seed, delay time.Duration) (flow.Run, flow.Effects) {
-	run := flow.New(recipe.flow, seed)
-	if checked, err := recipe.recipe.accept(ctx, &run); err == nil {
-		run.Accept(checked)
-	}
-	env := e.env(run.Recipe)
-	run.Created, run.Changed = env.Now, env.Now
-	run, effects, _ := flow.Apply(run, flow.Started{Delay: delay}, env) // only commands are refused
-	return run, effects
-}
-
-// create stores a new run. If a worker here has room, it is created as held, which saves a commit.
-func (e *Engine) create(ctx context.Context, records store.Records, run flow.Run, effects flow.Effects) error {
-	s, slots := e.main.Load(), e.queues[run.Queue]
-	direct := s != nil && records == e.storage && slots != nil && effects.After == 0 && run.StoreKey == "" && s.tryBegin()
-	if direct && !slots.takeUnclaimed() {
-		s.finish(nil)
-		direct = false
-	}
-	if !direct {
-		return e.createUnheld(ctx, records, run.Encode(effects))
-	}
-
-	began := time.Now()
-	run.Lease(e.storage.claimer.NewHolder())
-	effects.After = e.Lease
-	err := e.storage.Write(ctx, run.Encode(effects))[0]
-	if err != nil && (health.Answered(err) || errors.Is(err, store.ErrBusy)) {
-		s.finish(slots)
-		return err
-	}
-	go func() {
-		defer s.finish(slots)
-		if err == nil || s.wasCreated(run.ID, run.Holder) {
-			s.newWorker(run, slots, began).work()
-		}
-	}()
-	return err
-}
-
-func (e *Engine) createUnheld(ctx context.Context, records store.Records, write store.Write) error {
-	for try := 1; ; try++ {
-		err := records.Write(ctx, write)[0]
-		if s := e.main.Load(); s != nil && err == nil && write.After > 0 && write.After < pollEvery {
-			s.written.Ring() // it may be sleeping for longer than that
-		}
-		if !waitIfBusy(ctx, err, try) {
-			return err
-		}
-	}
-}
-
-// wasCreated finds out what became of a held run whose starter gave up. If
-// nobody worked on it, the end of its lease would use up an attempt.
-func (s *scheduler) wasCreated(id, holder string) bool {
-	ctx := s.stages.Taking
-	// The commit may still be under way, for as long as a store lets one last.
-	for try, answeredFor := 1, time.Duration(0); answeredFor < storeTimeout; try++ {
-		records, err := s.engine.storage.peek(ctx, flow.IDPrefix+id)
-		if err == nil && records[0].Version > 0 {
-			return records[0].Holder == holder
-		}
-		pause := health.StoreBackoff.Delay(try)
-		if err == nil {
-			answeredFor += pause
-		}
-		if !wake.Sleep(ctx, pause) {
-			break
-		}
-	}
-	return false
 }

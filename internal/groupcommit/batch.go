@@ -1,22 +1,29 @@
 package groupcommit
 
-import "github.com/subscriber/subscriber/store"
+import (
+	"sync"
+
+	"github.com/subscriber/subscriber/store"
+)
 
 // A batch is the requests that share one commit. It is reused for the next.
 type batch struct {
 	requests []*request
-	lengths  []int // of each request, whose own writes are gone if its caller gives up
 	writes   []store.Write
 	ids      map[string]struct{}
 	bytes    int
 }
+
+var batches = sync.Pool{New: func() any { return new(batch) }}
 
 func (b *batch) reset() {
 	if b.ids == nil {
 		b.ids = map[string]struct{}{}
 	}
 	clear(b.ids)
-	*b = batch{requests: b.requests[:0], lengths: b.lengths[:0], writes: b.writes[:0], ids: b.ids}
+	clear(b.requests)
+	clear(b.writes)
+	*b = batch{requests: b.requests[:0], writes: b.writes[:0], ids: b.ids}
 }
 
 // take adds a request or drops an abandoned one, and reports false if it must wait for the next batch.
@@ -37,7 +44,6 @@ func (b *batch) take(r *request) bool {
 		b.ids[r.writes[i].ID] = struct{}{}
 	}
 	b.requests = append(b.requests, r)
-	b.lengths = append(b.lengths, len(r.writes))
 	b.writes = append(b.writes, r.writes...)
 	b.bytes += r.bytes
 	return true

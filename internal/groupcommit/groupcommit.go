@@ -28,18 +28,21 @@ type Commit func(ctx context.Context, batch []store.Write) ([]error, error)
 type Committer struct {
 	commit Commit
 
-	mu      sync.Mutex
-	free    int // how many more commits may be in flight
-	waiting []*request
+	mu         sync.Mutex
+	free       int // how many more commits may be in flight
+	committing int // the writes in those that are
+	waiting    []*request
+	queued     int  // the writes in waiting
+	starting   bool // a flush has been started, and has yet to make its first batch
 }
 
 // A request is some of one caller's writes, which fit in a batch.
 type request struct {
-	writes  []store.Write // nil once the caller has given up
-	bytes   int
-	results []error
-	err     error
-	done    chan struct{}
+	writes       []store.Write // nil once the caller has given up
+	count, bytes int
+	results      []error
+	err          error
+	done         chan struct{}
 }
 
 // New returns a Committer that has at most inFlight commits under way at a time.
@@ -56,7 +59,7 @@ func (c *Committer) Write(ctx context.Context, writes ...store.Write) []error {
 			continue
 		}
 		r := firstRequest(writes[done:])
-		end := done + len(r.writes)
+		end := done + r.count
 		answers, err := c.submit(ctx, r)
 		if err != nil {
 			// The rest is not tried, since it could be applied ahead of what failed.
@@ -88,7 +91,7 @@ func size(w *store.Write) int { return len(w.Data) + len(w.Append) }
 
 // firstRequest takes the first write, which must be valid, and those after it that fit in the same batch.
 func firstRequest(writes []store.Write) *request {
-	r := &request{writes: writes[:1], bytes: size(&writes[0])}
+	r := &request{writes: writes[:1], count: 1, bytes: size(&writes[0])}
 	if len(writes) == 1 {
 		return r
 	}
@@ -100,6 +103,7 @@ func firstRequest(writes []store.Write) *request {
 		}
 		ids[w.ID] = true
 		r.writes = writes[:i+1]
+		r.count++
 		r.bytes += size(w)
 	}
 	return r
@@ -110,15 +114,18 @@ func (c *Committer) submit(ctx context.Context, r *request) ([]error, error) {
 		return nil, context.Cause(ctx)
 	}
 	c.mu.Lock()
-	if c.free > 0 {
+	if len(c.waiting) == 0 && c.mayBegin(r.count) {
 		c.free--
+		c.committing += r.count
 		c.mu.Unlock()
 		// Handing a lone write to another goroutine would take as long as a fast disk does.
-		defer c.passOn()
+		defer c.passOn(r.count)
 		return c.commitInTime(ctx, r.writes)
 	}
 	r.done = make(chan struct{})
 	c.waiting = append(c.waiting, r)
+	c.queued += r.count
+	c.startFlush()
 	c.mu.Unlock()
 
 	select {
@@ -132,48 +139,76 @@ func (c *Committer) submit(ctx context.Context, r *request) ([]error, error) {
 	}
 }
 
+// mayBegin reports whether so many writes get a commit now. Beside large commits
+// a small one waits, since its fixed cost would slow them by more than it gains.
+func (c *Committer) mayBegin(writes int) bool {
+	const worthACommit = 64
+	return c.free > 0 && writes > 0 && writes >= min(c.committing/2, worthACommit)
+}
+
 func (c *Committer) commitInTime(ctx context.Context, writes []store.Write) ([]error, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return c.commit(ctx, writes)
 }
 
-// passOn gives a finished commit's place to the writes that wait.
-func (c *Committer) passOn() {
+// passOn gives the place of a finished commit of so many writes to those that wait.
+func (c *Committer) passOn(finished int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.waiting) == 0 {
-		c.free++
-	} else {
+	c.free++
+	c.committing -= finished
+	c.startFlush()
+}
+
+// startFlush has a goroutine commit what waits, if that may begin. The caller holds c.mu.
+func (c *Committer) startFlush() {
+	if !c.starting && c.mayBegin(c.queued) {
+		c.starting = true
 		go c.flush()
 	}
 }
 
 func (c *Committer) flush() {
-	var b batch
-	for c.refill(&b) {
+	b := batches.Get().(*batch)
+	defer batches.Put(b)
+	for c.refill(b) {
 		results, err := c.commitInTime(context.Background(), b.writes)
-		for i, r := range b.requests {
+		for _, r := range b.requests {
 			r.err = err
 			if err == nil {
-				r.results, results = results[:b.lengths[i]], results[b.lengths[i]:]
+				r.results, results = results[:r.count], results[r.count:]
 			}
 			close(r.done)
 		}
 	}
 }
 
-// refill makes the next batch, or gives up the commit's place and reports false.
+// refill ends a batch's commit, or a flush's start, and makes the next batch. It reports false if none may begin.
 func (c *Committer) refill(b *batch) bool {
+	finished := len(b.writes)
 	b.reset()
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if finished > 0 {
+		c.free++
+		c.committing -= finished
+	} else {
+		c.starting = false
+	}
+	if !c.mayBegin(c.queued) {
+		return false
+	}
 	for len(c.waiting) > 0 && b.take(c.waiting[0]) {
+		c.queued -= c.waiting[0].count
 		c.waiting[0] = nil
 		c.waiting = c.waiting[1:]
 	}
-	if len(b.writes) == 0 {
-		c.free++
+	if len(b.writes) == 0 { // all their callers had given up
+		return false
 	}
-	return len(b.writes) > 0
+	c.free--
+	c.committing += len(b.writes)
+	c.startFlush()
+	return true
 }
