@@ -239,11 +239,19 @@ func (d *dispatcher) start(l *lane) {
 	}
 }
 
-// work runs in the job's slot, frees it, and then settles the message. Its goroutine then waits on next.
-func (d *dispatcher) work(j *job, next chan *job) {
+// work runs in the job's slot, frees it, and then settles the message.
+func (d *dispatcher) work(j *job) {
 	l := j.route.lane
 	ctx, span := j.startSpan()
 	v := j.attempt(ctx) // attempt.go
+	j.handler.stopIfRetired()
+	if j.canAckInBatch(v) && !span.IsRecording() { // a span includes the delete
+		d.event(func() {
+			l.free(j)
+			d.ackInBatch(j) // acks.go
+		})
+		return
+	}
 	d.event(func() { l.free(j) })
 
 	v, err := j.answer(ctx, v) // response.go
@@ -260,10 +268,8 @@ func (d *dispatcher) work(j *job, next chan *job) {
 		err = j.ack(ctx)
 	}
 	d.runner.Telemetry.EndSpan(span, cmp.Or(err, v.err))
-	j.handler.stopIfRetired()
 
 	d.event(func() {
-		d.workers.rest(next)
 		d.settled(j)
 		if delayed {
 			d.delay(j, v.delay)

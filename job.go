@@ -130,11 +130,15 @@ func (j *job) letGo() {
 	j.lease.Stop()
 }
 
+func (j *job) beginAck() {
+	j.done = true
+	j.acking.Store(true)
+}
+
 // ack deletes the message, and holds it until that has worked.
 func (j *job) ack(ctx context.Context) error {
 	defer j.letGo()
-	j.done = true
-	j.acking.Store(true)
+	j.beginAck()
 	if err := j.origin.client.Persist(ctx, "ack", j.delivery.Ack); err != nil {
 		j.lease.Lose()
 		j.log().WarnContext(ctx, "cannot delete a finished message; it will be delivered again", "error", err)

@@ -63,6 +63,8 @@ type origin struct {
 	duplicates duplicates
 	held       int
 	lease      time.Duration // of the latest message
+	toAck      []*job        // for the next batch of deletes
+	acking     bool          // a goroutine sends those batches
 }
 
 // startup is for how long a refusal, with no success before it, ends Run.

@@ -11,10 +11,14 @@ const (
 	retireEvery    = 5 * time.Second
 )
 
-// workers reuses the goroutines that jobs run in, since a new one must first
-// grow its stack, which takes longer than a quick handler. It is guarded by the dispatcher's lock.
+// workers are the goroutines that jobs run in. Waking one takes longer than a
+// quick handler, so they are woken one at a time: each wakes the next as it takes
+// a job. Slow jobs thus all get a goroutine, and quick ones share a few.
+// It is guarded by the dispatcher's lock.
 type workers struct {
-	idle   []chan *job
+	ready  []*job // these have a slot, and no goroutine yet
+	waking bool   // a goroutine is on its way to them
+	idle   []chan struct{}
 	closed bool
 
 	retiredAt time.Time
@@ -23,29 +27,55 @@ type workers struct {
 
 // runInWorker has work called for a job in another goroutine.
 func (d *dispatcher) runInWorker(j *job) {
+	d.workers.ready = append(d.workers.ready, j)
+	d.wakeWorker()
+}
+
+func (d *dispatcher) wakeWorker() {
 	w := &d.workers
+	if w.waking || len(w.ready) == 0 {
+		return
+	}
+	w.waking = true
 	if last := len(w.idle) - 1; last >= 0 {
-		w.idle[last] <- j
+		w.idle[last] <- struct{}{}
 		w.idle = w.idle[:last]
 		w.unneeded = min(w.unneeded, last)
 		return
 	}
-	next := make(chan *job, 1)
-	next <- j
 	go func() {
-		for j := range next {
-			d.work(j, next)
+		woken := make(chan struct{}, 1)
+		for again := true; again; _, again = <-woken {
+			d.workOff(woken)
 		}
 	}()
 }
 
-// rest takes back the goroutine that reads from next.
-func (w *workers) rest(next chan *job) {
+// workOff runs jobs until none is ready.
+func (d *dispatcher) workOff(woken chan struct{}) {
+	w := &d.workers
+	d.mu.Lock()
+	w.waking = false
+	for len(w.ready) > 0 {
+		j := w.ready[0]
+		w.ready[0] = nil
+		w.ready = w.ready[1:]
+		d.wakeWorker()
+		d.mu.Unlock()
+		d.work(j)
+		d.mu.Lock()
+	}
+	w.rest(woken)
+	d.mu.Unlock()
+}
+
+// rest takes back the goroutine that reads from woken.
+func (w *workers) rest(woken chan struct{}) {
 	if w.closed || len(w.idle) >= maxIdleWorkers {
-		close(next)
+		close(woken)
 		return
 	}
-	w.idle = append(w.idle, next)
+	w.idle = append(w.idle, woken)
 	if time.Since(w.retiredAt) >= retireEvery {
 		w.retire()
 	}
@@ -53,8 +83,8 @@ func (w *workers) rest(next chan *job) {
 
 // retire ends the goroutines that a burst has left behind.
 func (w *workers) retire() {
-	for _, next := range w.idle[:w.unneeded] {
-		close(next)
+	for _, woken := range w.idle[:w.unneeded] {
+		close(woken)
 	}
 	w.idle = slices.Delete(w.idle, 0, w.unneeded)
 	w.unneeded = len(w.idle)
@@ -62,8 +92,8 @@ func (w *workers) retire() {
 }
 
 func (w *workers) close() {
-	for _, next := range w.idle {
-		close(next)
+	for _, woken := range w.idle {
+		close(woken)
 	}
 	w.idle = nil
 	w.closed = true

@@ -152,9 +152,12 @@ func (c *Count) end(ctx context.Context, report func(*state)) error {
 	})
 }
 
+// Stored reports whether the count has a record, which Forget must remove.
+func (c *Count) Stored() bool { return c.record.Version > 0 }
+
 // Forget removes the count of a message that has left its queue. If that fails, the count is swept later.
 func (c *Count) Forget(ctx context.Context) {
-	if c.record.Version > 0 {
+	if c.Stored() {
 		_ = c.Store.Write(ctx, store.Write{Op: store.Delete, Record: c.record})
 	}
 }

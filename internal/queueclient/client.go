@@ -122,6 +122,12 @@ func (c *Client) label(operation, result string) []metric.AddOption {
 	return label
 }
 
+// Try makes one call, without waiting for the pacer.
+func (c *Client) Try(ctx context.Context, operation string, do func(context.Context) error) error {
+	c.Pacer.Take(true)
+	return c.call(ctx, operation, Timeout, do)
+}
+
 // Persist repeats a call until its result is [Final] or ctx ends.
 func (c *Client) Persist(ctx context.Context, operation string, do func(context.Context) error) error {
 	var outage error // says more than the end of ctx does
@@ -157,8 +163,7 @@ func (c *Client) Receive(ctx context.Context, limit int) (deliveries []*queue.De
 
 // Extend renews a lease once. It does not wait for the pacer, since the message could be lost meanwhile.
 func (c *Client) Extend(ctx context.Context, r queue.Receipt) (length time.Duration, err error) {
-	c.Pacer.Take(true)
-	err = c.call(ctx, "extend", Timeout, func(ctx context.Context) (err error) {
+	err = c.Try(ctx, "extend", func(ctx context.Context) (err error) {
 		length, err = r.Extend(ctx)
 		return err
 	})

@@ -181,12 +181,16 @@ func (q *Queue) changeIn(ctx context.Context, name, id string, change func(store
 	}
 }
 
-func (q *Queue) write(ctx context.Context, w store.Write) error {
-	err := q.store.Write(ctx, w)[0]
-	if err == nil && w.Queue == Tombstones {
-		q.sweep(ctx)
+func (q *Queue) write(ctx context.Context, w store.Write) error { return q.writeAll(ctx, w)[0] }
+
+func (q *Queue) writeAll(ctx context.Context, writes ...store.Write) []error {
+	results := q.store.Write(ctx, writes...)
+	for i, err := range results {
+		if err == nil && writes[i].Queue == Tombstones {
+			q.sweep(ctx)
+		}
 	}
-	return err
+	return results
 }
 
 // Delete removes a message, whoever holds it.

@@ -43,6 +43,22 @@ func (r *Receipt) Ack(ctx context.Context) error {
 	return err
 }
 
+// TryAcks acks messages of one queue together, and returns the result of each. One that has
+// changed since its claim gets [queue.ErrLeaseLost], and [Receipt.Ack] may still remove it.
+func TryAcks(ctx context.Context, receipts []*Receipt) []error {
+	writes := make([]store.Write, len(receipts))
+	for i, r := range receipts {
+		writes[i] = Removal(&r.record)
+	}
+	results := receipts[0].queue.writeAll(ctx, writes...)
+	for i, err := range results {
+		if errors.Is(err, store.ErrConflict) {
+			results[i] = queue.ErrLeaseLost
+		}
+	}
+	return results
+}
+
 // Release implements [queue.Receipt].
 func (r *Receipt) Release(ctx context.Context, after time.Duration) error {
 	defer r.queue.bell.Ring() // the receiver may be sleeping for longer than this
