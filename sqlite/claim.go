@@ -203,10 +203,8 @@ func (c *claiming) lease(found query, limit int) int {
 	if len(taken) == 0 || c.claim.KeepDue {
 		return len(taken)
 	}
-	update := w.conn.sql(`UPDATE OR FAIL items SET version = version + ?1, attempts = attempts + ?1, level = ?2, holder = ?3, due = ?4, updated = ?5 WHERE created = ?6`).
+	update := w.conn.sql(`UPDATE OR FAIL items SET version = version + ?1, attempts = attempts + ?1, level = ?2, holder = ?3, due = ?4, updated = ?5 WHERE created BETWEEN ?6 AND ?7`).
 		int(int64(increase)).int(int64(levelOf(&r))).blob(padHolder(r.Holder)).int(due.UnixNano()).int(now.UnixNano())
-	for _, created := range taken {
-		update.int(created).run()
-	}
+	update.runOnRows(taken)
 	return len(taken)
 }

@@ -3,6 +3,7 @@ package sqlite
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/ncruces/go-sqlite3"
@@ -140,6 +141,19 @@ func (q query) blob(value []byte) query {
 func (q query) run() {
 	if q.conn.err == nil {
 		q.conn.err = q.stmt.Exec()
+	}
+}
+
+// runOnRows runs a statement whose last two parameters are a range of row IDs, so that it covers
+// exactly these. Records that were created together have neighbouring IDs, and share a run.
+func (q query) runOnRows(ids []int64) {
+	slices.Sort(ids)
+	first := 0
+	for i, id := range ids {
+		if i == len(ids)-1 || ids[i+1] != id+1 {
+			q.int(ids[first]).int(id).run()
+			first = i + 1
+		}
 	}
 }
 

@@ -32,6 +32,7 @@ func (s *Store) commit(ctx context.Context, batch []store.Write) ([]error, error
 				}
 				wakes = wakes || handedOn || results[i] == nil && batch[i].Wakes()
 			}
+			w.flushDeletes()
 		}})
 	})
 	if isFull(err) && len(batch) > 1 {
@@ -117,7 +118,10 @@ func (w *writer) apply(write *store.Write, mayCreate bool) (handedOn bool, _ err
 		w.put(h, write)
 		return write.Key != h.key && w.handOn(h), nil
 	case write.Op == store.Delete:
-		w.conn.sql(`DELETE FROM items WHERE created = ?`).int(h.created).run()
+		w.deleting = append(w.deleting, h.created)
+		if h.key != "" { // the next in line must not find it
+			w.flushDeletes()
+		}
 		w.dropBlobs(h.blobs.log)
 		w.dropBlobs(h.blobs.spill)
 		delete(w.held, write.ID)
@@ -125,6 +129,12 @@ func (w *writer) apply(write *store.Write, mayCreate bool) (handedOn bool, _ err
 		return w.handOn(h), nil
 	}
 	return false, nil
+}
+
+// flushDeletes removes the rows of the deletes that were applied. No other write of their batch has their IDs.
+func (w *writer) flushDeletes() {
+	w.conn.sql(`DELETE FROM items WHERE created BETWEEN ? AND ?`).runOnRows(w.deleting)
+	w.deleting = w.deleting[:0]
 }
 
 func (w *writer) create(write *store.Write) {

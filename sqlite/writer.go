@@ -18,6 +18,8 @@ type writer struct {
 	upkeep  upkeep
 	ahead   int64 // how far tick is ahead of a clock that was set back
 
+	deleting []int64 // the rows that the current batch has yet to delete
+
 	// The rest holds for as long as the connection's data version is this one.
 	dataVersion int64
 	newest      int64           // the latest time given to a creation or a change of state
