@@ -52,6 +52,7 @@ DECLARE
 	applied integer[] := '{}';
 	touched_keys text[];
 	places subscriber_place[];
+	addresses tid[];
 	logged_ids text[];
 	first integer := 1;
 	span integer := total;
@@ -102,19 +103,18 @@ BEGIN
 	END IF;
 
 	IF 'delete' = ANY (ops) THEN
-		WITH deleted AS (
-			DELETE FROM subscriber_records_v2 r
-			USING (
-				SELECT generate_series(1, total) AS n, unnest(ops) AS op, unnest(ids) AS id, unnest(versions) AS version
-			) w, LATERAL (
-				SELECT ctid AS address, id, key, log_bytes FROM subscriber_records_v2
-				WHERE id = w.id AND version = w.version FOR UPDATE SKIP LOCKED
-			) old
-			WHERE w.op = 'delete' AND r.ctid = old.address
-			RETURNING w.n, old.id, old.key, old.log_bytes
-		)
-		SELECT applied || array_agg(n), touched_keys || array_agg(key) FILTER (WHERE key <> ''), array_agg(id) FILTER (WHERE log_bytes > 0)
-		INTO applied, touched_keys, logged_ids FROM deleted;
+		SELECT array_agg(old.address), applied || array_agg(w.n),
+			touched_keys || array_agg(old.key) FILTER (WHERE old.key <> ''), array_agg(w.id) FILTER (WHERE old.log_bytes > 0)
+		INTO addresses, applied, touched_keys, logged_ids
+		FROM (
+			SELECT generate_series(1, total) AS n, unnest(ops) AS op, unnest(ids) AS id, unnest(versions) AS version
+		) w, LATERAL (
+			SELECT ctid AS address, key, log_bytes FROM subscriber_records_v2
+			WHERE id = w.id AND version = w.version FOR UPDATE SKIP LOCKED
+		) old
+		WHERE w.op = 'delete';
+		-- A join would start a scan for each row, and each start asks the system for the table's size.
+		DELETE FROM subscriber_records_v2 WHERE ctid = ANY (addresses);
 		IF logged_ids IS NOT NULL THEN
 			DELETE FROM subscriber_log WHERE id = ANY (logged_ids);
 		END IF;
