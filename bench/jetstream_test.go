@@ -70,10 +70,12 @@ func (j *jetStreamJobs) fill(bodies [][]byte) error {
 
 // drain sends its acks without waiting, and after the last waits for the stream to be empty.
 func (j *jetStreamJobs) drain(int) (func() error, error) {
+	// The client drops what arrives beyond its buffer, so a pull must fit in that.
+	pull := min(concurrency, nats.DefaultSubPendingBytesLimit*9/10/j.round.workload.inputBytes)
 	consuming, err := j.consumer.Consume(func(m jetstream.Msg) {
 		j.round.step()
 		j.round.must(m.Ack())
-	}, jetstream.PullMaxMessages(concurrency))
+	}, jetstream.PullMaxMessages(pull))
 	if err != nil {
 		return nil, err
 	}
