@@ -58,7 +58,7 @@ func TestBadOutputMakesTheRunDeadWithItsLastGoodState(t *testing.T) {
 	trigger := func(rest string) string { return `{"type": "trigger", ` + rest + `}` }
 	for output, cause := range map[string]string{
 		strings.Repeat("[", 201) + strings.Repeat("]", 201): "max depth",
-		"done!": `not JSON`, "{} {}": "not JSON",
+		"done!": `it was "done!"; if that is no result, set output: 'log'`, "{} {}": "not JSON",
 		trigger(`"key": "sequence.nope", "messages": []`):                                                 `unknown trigger key "sequence.nope"`,
 		trigger(`"key": "r", "messages": []`):                                                             `unknown trigger key "r"`,
 		trigger(`"key": "sequence.r", "messages": 1`):                                                     `"messages" must be a list`,

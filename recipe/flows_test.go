@@ -98,6 +98,8 @@ var flows = map[string]func(*rig){
 		expect.NoError(r.T, r.Resend(r.Context(), id))
 		r.failed(id, `{"data":["a"],"error":{"message":"no"}}`)
 		r.wantCalls("a b -b -b -b -a")
+		_, err := r.wait(id)
+		expect.Fails(r.T, err, "the run failed at step b: no")
 	},
 	"nothing before a pivot is undone": func(r *rig) {
 		r.work(recipe.New("r", r.undoable("a", nil), r.step("ship", nil).Pivot(), r.step("b", rejecting)))

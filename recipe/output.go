@@ -41,7 +41,7 @@ func (o *output) compact(printed []byte) []byte {
 	value, err := splice.Compact(printed)
 	if err != nil {
 		start := text.Shorten(string(printed[:min(len(printed), 4096)]), 200)
-		o.fail(fmt.Errorf("the step's output is not JSON: %w; it was %q", err, start))
+		o.fail(fmt.Errorf("the step's output is not JSON: %w; it was %q; if that is no result, set output: 'log'", err, start))
 	}
 	return value
 }

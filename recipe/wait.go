@@ -25,14 +25,14 @@ var (
 
 // failureOf returns why a run has not succeeded, or nil.
 func failureOf(run *flow.Run) error {
-	exit := func(kind error, cause string) error {
-		return &subscriber.ExitError{Code: cmp.Or(run.ExitCode, 1), Cause: fmt.Errorf("%w at step %s: %s", kind, cmp.Or(run.Label(), "-"), cause)}
+	exit := func(kind error, step, cause string) error {
+		return &subscriber.ExitError{Code: cmp.Or(run.ExitCode, 1), Cause: fmt.Errorf("%w at step %s: %s", kind, cmp.Or(step, "-"), cause)}
 	}
 	switch run.State {
 	case flow.Dead:
-		return exit(ErrDead, run.Cause)
+		return exit(ErrDead, run.Label(), run.Cause)
 	case flow.Failed:
-		return exit(ErrFailed, run.Failure)
+		return exit(ErrFailed, run.Step, run.Failure)
 	case flow.Cancelled:
 		return ErrCancelled
 	}
