@@ -57,6 +57,18 @@ var flows = map[string]func(*rig){
 		r.done(id, `{"data":[{"type":"signal.first","value":{"n":1.10}},{"type":"signal.second","value":0},"z"]}`)
 		expect.NoError(r.T, r.signal(id, "first", "2"))
 	},
+	"a signal handler sends JSON as it is, and other text as a string": func(r *rig) {
+		r.work(recipe.New("r", await("paid", 0)))
+		for body, value := range map[string]string{`{"n": 1.10}`: `{"n":1.10}`, `ok "now"`: `"ok \"now\""`, "": "null"} {
+			id := r.start("r", "")
+			handler := r.SignalHandler("paid", func(context.Context, subscriber.Message) (string, error) { return id, nil })
+			_, err := handler.Handle(r.Context(), &subscriber.Request{Message: subscriber.Message{Body: []byte("\xff")}})
+			expect.Fails(r.T, err, "not UTF-8")
+			_, err = handler.Handle(r.Context(), &subscriber.Request{Message: subscriber.Message{Body: []byte(body)}})
+			expect.NoError(r.T, err)
+			r.done(id, `{"data":[{"type":"signal.paid","value":`+value+`}]}`)
+		}
+	},
 	"a wait that times out refuses its signal, until the run is resent": func(r *rig) {
 		r.work(recipe.New("r", recipe.Await[int]("maybe", time.Millisecond).Optional().Spec(), await("paid", time.Millisecond)))
 		id := r.start("r", "")

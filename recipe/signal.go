@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"unicode/utf8"
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/flow"
@@ -40,8 +41,8 @@ func (e *Engine) Signal(ctx context.Context, runID, name string, value any, opts
 }
 
 // SignalHandler returns a handler that sends each message's body as a signal to
-// the run that runOf names. An unknown run is a failure, so that the message is
-// tried again. A signal that the run refuses is rejected.
+// the run that runOf names. Text that is not JSON is sent as a string. An unknown run
+// is a failure, so that the message is tried again. A signal that the run refuses is rejected.
 func (e *Engine) SignalHandler(name string, runOf func(context.Context, subscriber.Message) (string, error)) subscriber.Handler {
 	return subscriber.HandlerFunc(func(ctx context.Context, req *subscriber.Request) (none subscriber.Message, _ error) {
 		id, err := runOf(ctx, req.Message)
@@ -51,7 +52,7 @@ func (e *Engine) SignalHandler(name string, runOf func(context.Context, subscrib
 		if err != nil {
 			return none, subscriber.Reject(err)
 		}
-		_, err = e.Signal(ctx, id, name, req.Body)
+		_, err = e.Signal(ctx, id, name, valueOf(req.Body))
 		switch {
 		case err == nil:
 			return none, nil
@@ -62,4 +63,12 @@ func (e *Engine) SignalHandler(name string, runOf func(context.Context, subscrib
 		}
 		return none, outcome.Shortage(err) // the store's trouble must not use the message's attempts
 	})
+}
+
+// valueOf returns a message's body as a signal's value.
+func valueOf(body []byte) any {
+	if _, err := splice.Compact(body); err != nil && utf8.Valid(body) {
+		return string(body)
+	}
+	return body
 }
