@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"strconv"
 
+	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/flow"
 	"github.com/subscriber/subscriber/internal/health"
 	"github.com/subscriber/subscriber/internal/storeio"
@@ -68,11 +69,19 @@ func (w *worker) spawn(ctx context.Context, parent *flow.Run) (flow.Event, error
 		seed.Family = family
 		seed.Head.ParentID = parent.ID
 	}
+	held, err := e.keysHeldAbove(ctx, parent, target)
+	if err != nil {
+		return nil, err
+	}
 	children := make([]proposal, 0, bytes.Count(messages, []byte("\n")))
 	for line := range bytes.Lines(messages) {
 		seed.ID = flow.ChildID(family, f.Started+len(children))
 		seed.Input, seed.Data, _ = splitMessage(line[:len(line)-1]) // checked before the page was stored
-		children = append(children, e.newRun(ctx, target, seed, 0))
+		child := e.newRun(ctx, target, seed, 0)
+		if holder := held[child.run.StoreKey]; holder != "" {
+			return flow.Spawned{Cause: fmt.Sprintf("a child would wait for ever for its key %q, which run %q holds until that child has ended", child.run.Key, holder)}, nil
+		}
+		children = append(children, child)
 	}
 	strangers, err := e.createMissing(ctx, parent, children)
 	switch {
@@ -87,6 +96,30 @@ func (w *worker) spawn(ctx context.Context, parent *flow.Run) (flow.Event, error
 		_, err = e.createMissing(ctx, parent, strangers)
 	}
 	return flow.Spawned{Count: len(children)}, err
+}
+
+// keysHeldAbove returns the nearest runs that will wait for a fan-out's children, by their keys in the store.
+func (e *Engine) keysHeldAbove(ctx context.Context, parent *flow.Run, target *known) (map[string]string, error) {
+	const generations = 16 // so that a deep family is not read again for each of its members
+	if !parent.Fanout.Waits() || target.recipe.key == nil {
+		return nil, nil
+	}
+	held := map[string]string{}
+	run := *parent
+	for range generations {
+		if run.StoreKey != "" {
+			held[run.StoreKey] = run.ID
+		}
+		if run.ParentID == "" {
+			break
+		}
+		var err error
+		run, err = e.storage.loadHead(ctx, run.ParentID)
+		if err != nil && !errors.Is(err, subscriber.ErrNotFound) {
+			return nil, err
+		}
+	}
+	return held, nil
 }
 
 // originOf tells the runs of one fan-out from those of any other.

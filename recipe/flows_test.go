@@ -113,6 +113,16 @@ var flows = map[string]func(*rig){
 		_, err := r.wait(id)
 		expect.Fails(r.T, err, "the run failed at step b: no")
 	},
+	"a child is refused the key of a run that waits for it": func(r *rig) {
+		trigger := func(name, input string) *recipe.StepSpec {
+			return printing("fan", `{"type":"trigger","key":"sub-sequence.`+name+`","messages":[`+input+`]}`)
+		}
+		outer := recipe.Of[input]("outer", trigger("inner", "{}")).Key(func(in input) string { return fmt.Sprint(in.N) })
+		r.work(outer.Recipe, recipe.New("inner", trigger("outer", `{"N":1}`)))
+		r.waiting(r.start("outer", `{"N":1}`, recipe.WithID("top")), "children")
+		subscribertest.Eventually(r.T, "a dead child", func() bool { return len(r.list(recipe.Filter{State: recipe.Dead})) > 0 })
+		r.died("top/fan/0", `its key "1", which run "top" holds`)
+	},
 	"nothing before a pivot is undone": func(r *rig) {
 		r.work(recipe.New("r", r.undoable("a", nil), r.step("ship", nil).Pivot(), r.step("b", rejecting)))
 		id := r.start("r", "")
