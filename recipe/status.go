@@ -35,6 +35,7 @@ type Status struct {
 	State         State             `json:"state"`
 	Step          string            `json:"step,omitempty"`     // the one it is at, or stopped at
 	Undoing       bool              `json:"undoing,omitempty"`  // it is at that step's undo
+	Paused        bool              `json:"paused,omitempty"`   // the pause of its recipe holds it back
 	Attempts      int               `json:"attempts,omitempty"` // at that step
 	Active        bool              `json:"active,omitempty"`   // a worker holds it
 	Wait          *Wait             `json:"wait,omitempty"`
@@ -129,6 +130,8 @@ func statusOf(run *flow.Run) Status {
 	}
 	switch {
 	case s.State != Running:
+	case run.SitsOutPause():
+		s.Paused = true
 	case run.Holder != "":
 		s.Active = true
 		s.Attempts = run.Attempts

@@ -154,6 +154,7 @@ func TestAPauseHoldsARecipeAndNoOther(t *testing.T) {
 		r.done(r.start("other", ""), `{"data":["o"]}`)
 		time.Sleep(time.Hour)
 		r.wantCalls("a o")
+		expect.Equal(r.T, "paused", []bool{r.inspect(begun).Paused, r.inspect(later).Paused}, []bool{true, true})
 		expect.NoError(r.T, r.newEngine().Resume(r.Context(), "r"))
 		r.done(begun, `{"data":["a","b"]}`)
 		r.done(later, `{"data":["a","b"]}`)

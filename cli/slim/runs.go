@@ -22,7 +22,14 @@ func (in *invocation) runsList(ctx context.Context) error {
 		if s.Wait != nil {
 			note = "waits for " + waitsFor(s)
 		}
-		return []string{s.ID, s.Recipe, string(s.State), s.Step, stamp(s.Changed), note}
+		if s.Paused {
+			note = "its recipe is paused"
+		}
+		step := s.Step
+		if s.Undoing {
+			step += "/undo"
+		}
+		return []string{s.ID, s.Recipe, string(s.State), step, stamp(s.Changed), note}
 	})
 }
 

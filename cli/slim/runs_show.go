@@ -56,14 +56,22 @@ func deadChildren(ctx context.Context, engine *recipe.Engine, s recipe.Status) (
 	return dead, nil
 }
 
-func printRun(t text.Table, s recipe.Status, dead []recipe.Status) {
+// fullState tells a run that is undoing or paused from one that goes forward.
+func fullState(s recipe.Status) string {
 	state := string(s.State)
 	if s.Undoing {
 		state += ", undoing"
 	}
+	if s.Paused {
+		state += ", paused"
+	}
+	return state
+}
+
+func printRun(t text.Table, s recipe.Status, dead []recipe.Status) {
 	t.Field("ID", s.ID)
 	t.Field("Recipe", s.Recipe)
-	t.Field("State", state)
+	t.Field("State", fullState(s))
 	if s.Wait != nil {
 		t.Field("Waits for", waitsFor(s))
 	} else {
@@ -138,6 +146,8 @@ func describe(s recipe.Status) string {
 	switch {
 	case s.Steps[i].Children != nil:
 		return line + ", " + children(s.Steps[i].Children)
+	case s.Paused:
+		return line + ", paused"
 	case s.Wait != nil:
 		return line + ", waiting for " + waitsFor(s)
 	case time.Until(s.Due) > 0:

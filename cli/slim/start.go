@@ -29,14 +29,19 @@ func (in *invocation) start(ctx context.Context) error {
 	if err := in.createStore(ctx, b); err != nil {
 		return err
 	}
-	id, err := engine.Start(ctx, in.args[0], input, opts...)
+	started, err := recipe.Declare[[]byte](in.args[0]).Start(ctx, engine, input, opts...)
 	if err != nil {
 		return err
+	}
+	id := started.ID
+	if started.Existed {
+		in.notef("Run %s exists already, and keeps its first input.", id)
+	} else if in.flags.wait {
+		in.notef("started run %s", id)
 	}
 	if !in.flags.wait {
 		return in.say(id)
 	}
-	in.notef("started run %s", id)
 	if in.flags.timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, in.flags.timeout)

@@ -135,9 +135,10 @@ func Apply(r Run, event Event, env Env) (Run, Effects, error) {
 	return m.Run, effects, nil
 }
 
-func (r *Run) awayFromCalls() bool { return r.Queue == ControlQueue || r.sitsOutPause() }
+func (r *Run) awayFromCalls() bool { return r.Queue == ControlQueue || r.SitsOutPause() }
 
-func (r *Run) sitsOutPause() bool { return strings.HasPrefix(r.Queue, PausedPrefix) }
+// SitsOutPause reports whether a worker has put the run aside until its recipe is resumed.
+func (r *Run) SitsOutPause() bool { return strings.HasPrefix(r.Queue, PausedPrefix) }
 
 // knowsRecipe reports whether the process has the recipe's steps.
 func (m *machine) knowsRecipe() bool { return m.env.Recipe != nil && len(m.env.Recipe.Steps) > 0 }

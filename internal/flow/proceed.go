@@ -65,7 +65,7 @@ func (m *machine) call(c *Call) {
 		m.noAttemptLeft()
 	case m.env.Paused && m.Version > 0:
 		m.release(PausedPrefix+m.Recipe, 0)
-	case m.sitsOutPause():
+	case m.SitsOutPause():
 		m.release(c.Queue, 0)
 		m.after = -1 // the runs keep their order
 	default:
