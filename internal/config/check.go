@@ -101,7 +101,7 @@ func (c checker) kind(at strict.Path, object any, kinds ...string) string {
 	})
 	switch len(given) {
 	case 0:
-		c.faults.Add(at.Key(kinds[0]), "is required, or else one of %s", strings.Join(kinds[1:], ", "))
+		c.faults.Add(at.Key(kinds[0]), "is required, or else %s", strings.Join(kinds[1:], " or "))
 		return ""
 	case 1:
 		return given[0]

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/subscriber/subscriber/internal/expr"
 	"github.com/subscriber/subscriber/internal/strict"
 )
 
@@ -46,15 +47,45 @@ func (w Work) Warnings() (lines []string) {
 				t.At, t.Name, takers[j].Name, takers[j].At))
 		}
 		for _, header := range slices.Sorted(maps.Keys(t.Route.Match)) {
-			if value := t.Route.Match[header]; !t.Route.MatchPattern && hasWildcard(value) {
-				lines = append(lines, fmt.Sprintf("%s: %q is matched letter for letter; for a pattern add match_pattern: true", t.At.Key("match."+header), value))
+			at, value := t.At.Key("match."+header), t.Route.Match[header]
+			switch {
+			case !t.Route.MatchPattern && hasWildcard(value):
+				lines = append(lines, fmt.Sprintf("%s: %q is matched letter for letter; for a pattern add match_pattern: true", at, value))
+			case t.Route.MatchPattern && hasStarInWord(value):
+				lines = append(lines, fmt.Sprintf("%s: in %q, * is matched letter for letter; it stands for a word only when it is alone between dots", at, value))
 			}
 		}
+		lines = append(lines, t.strayFields()...)
 	}
 	for _, h := range w.Handlers {
 		if h.Signal != nil && len(w.Recipes) > 0 && !w.awaits(h.Signal.Name) {
 			lines = append(lines, fmt.Sprintf("%s: no recipe of this config has an await step named %q", h.At.Key("signal.name"), h.Signal.Name))
 		}
+	}
+	return lines
+}
+
+// strayFields warns of an expression such as '.host' on a queue's message. It
+// is always null, so a key would keep no order and a condition would never hold.
+func (t Taker) strayFields() (lines []string) {
+	check := func(key string, e *expr.Expr) {
+		if e == nil {
+			return
+		}
+		for _, field := range e.Fields() {
+			if field != "headers" && field != "body" {
+				lines = append(lines, fmt.Sprintf("%s: .%s is always null, since a message has only .headers and .body; write .body.%[2]s or .headers.%[2]s", t.At.Key(key), field))
+			}
+		}
+	}
+	check("when", t.Route.When)
+	if t.Recipe != nil {
+		check("input", t.Recipe.Input)
+		return lines
+	}
+	check("key", t.Handler.Key)
+	if t.Handler.Signal != nil {
+		check("signal.run", t.Handler.Signal.Run)
 	}
 	return lines
 }
@@ -68,6 +99,10 @@ func (w Work) awaits(signal string) bool {
 func hasWildcard(value string) bool {
 	words := strings.Split(value, ".")
 	return slices.Contains(words, "*") || slices.Contains(words, "#")
+}
+
+func hasStarInWord(value string) bool {
+	return slices.ContainsFunc(strings.Split(value, "."), func(word string) bool { return word != "*" && strings.Contains(word, "*") })
 }
 
 // covers reports whether r surely takes every message that other would.

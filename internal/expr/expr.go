@@ -7,7 +7,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/itchyny/gojq"
@@ -87,6 +89,9 @@ func (e *Expr) String() string { return e.source }
 
 // Constant reports whether the expression reads nothing of its subject.
 func (e *Expr) Constant() bool { return !e.reads.whole && len(e.reads.fields) == 0 }
+
+// Fields returns the members of its subject that the expression plainly names, in order.
+func (e *Expr) Fields() []string { return slices.Sorted(maps.Keys(e.reads.fields)) }
 
 // Holds reports whether the expression has a result other than false and null.
 func (e *Expr) Holds(s Subject) (bool, error) {

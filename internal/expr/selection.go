@@ -67,6 +67,11 @@ func (s *selection) addTerm(t *gojq.Term) {
 		s.addQuery(t.Query)
 	case gojq.TermTypeArray:
 		s.addQuery(t.Array.Query)
+	case gojq.TermTypeObject:
+		s.whole = true
+		for _, member := range t.Object.KeyVals {
+			s.addQuery(member.Val) // only for [Expr.Fields]
+		}
 	case gojq.TermTypeIf:
 		if t.If.Else == nil || len(t.If.Elif) > 0 {
 			s.whole = true
