@@ -15,8 +15,8 @@
 // A step that fails or panics is retried with exponential backoff. It can instead
 // return [subscriber.Reject], [subscriber.RetryAfter] or [subscriber.Unrecoverable].
 // When it has failed for good, the steps that have an undo are undone, last first,
-// and the run is [Failed]. With nothing to undo it is [Dead], and stays in the
-// store until it is resent from the step that failed, cancelled or purged.
+// and the run is [Failed], as it is after its unrecoverable handler. With neither, it is
+// [Dead], and stays in the store until it is resent from the step that failed, cancelled or purged.
 //
 // A step can run more than once: its worker may die before the checkpoint. Pass
 // [Run.IdempotencyKey] to whatever must not happen twice, or use [Transact].

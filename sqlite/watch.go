@@ -8,7 +8,7 @@ import (
 )
 
 // Watch implements [store.Store]. It sees another process's write within 10 ms
-// of a recent one, and within 100 ms otherwise.
+// of a recent one, and within 50 ms otherwise.
 func (s *Store) Watch(ctx context.Context, ring func()) {
 	polled := make(chan struct{})
 	go func() {
@@ -29,7 +29,7 @@ func (s *Store) Watch(ctx context.Context, ring func()) {
 func (s *Store) poll(ctx context.Context) {
 	var seen int64
 	changed := time.Now()
-	for wake.Sleep(ctx, min(max(time.Since(changed)/20, 10*time.Millisecond), 100*time.Millisecond)) {
+	for wake.Sleep(ctx, min(max(time.Since(changed)/20, 10*time.Millisecond), 50*time.Millisecond)) {
 		f, err := s.file(ctx)
 		if err != nil {
 			continue

@@ -117,7 +117,7 @@ func BenchmarkSignalLatency(b *testing.B) {
 		}
 		var times []time.Duration
 		for i, id := range ids {
-			time.Sleep(2*time.Second + time.Duration(i)*7*time.Millisecond) // long enough for a poller to slow down
+			time.Sleep(1100*time.Millisecond + time.Duration(i)*7*time.Millisecond) // long enough for a poller to slow down
 			start := time.Now()
 			_, err := sender.Signal(b.Context(), id, "go", 1)
 			expect.NoError(b, err)
