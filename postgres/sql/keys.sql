@@ -22,10 +22,8 @@ BEGIN
 		) waiter
 	), unblocked AS (
 		UPDATE subscriber_records_v2 r SET blocked = false
-		FROM oldest, LATERAL (
-			SELECT ctid AS address FROM subscriber_records_v2 WHERE ctid = oldest.address FOR UPDATE SKIP LOCKED
-		) locked
-		WHERE r.ctid = locked.address
+		WHERE r.ctid = ANY (ARRAY(
+			SELECT ctid FROM subscriber_records_v2 WHERE ctid = ANY (ARRAY(SELECT address FROM oldest)) FOR UPDATE SKIP LOCKED))
 		RETURNING r.key, r.queue, r.priority, r.slot
 	), postponed AS (
 		INSERT INTO subscriber_pending_keys SELECT key FROM oldest EXCEPT SELECT key FROM unblocked
