@@ -130,15 +130,15 @@ func (w *worker) write(ctx context.Context, p *proposal, tx store.OwnedTx) (lost
 			return false, err
 		}
 	}
-	write := p.run.Encode(p.effects)
+	w.outgoing[0] = p.run.Encode(p.effects)
 	if tx != nil {
-		err = w.writeIn(ctx, tx, write)
+		err = w.writeIn(ctx, tx, w.outgoing[0])
 		return !errors.Is(err, store.ErrConflict), err
 	}
 	tries := 0
 	err = health.Outlast(ctx, func() error {
 		tries++
-		return w.engine.storage.Write(ctx, write)[0]
+		return w.engine.storage.Write(ctx, w.outgoing[:]...)[0]
 	})
 	return tries > 1, err
 }

@@ -53,12 +53,16 @@ type stepNames struct {
 	place                      flow.Place
 }
 
+func namesOf(run *flow.Run) stepNames {
+	return stepNames{run.Recipe, run.ID, run.Correlation, run.Place()}
+}
+
 func (n *stepNames) LogAttrs() []slog.Attr {
 	return []slog.Attr{slog.String("recipe", n.recipe), slog.String("runId", n.runID), slog.String("correlationId", n.correlation), slog.String("step", n.place.Label())}
 }
 
 func (w *worker) newAttempt(run *flow.Run) *attempt {
-	a := &attempt{worker: w, run: run, names: stepNames{run.Recipe, run.ID, run.Correlation, run.Place()}}
+	a := &attempt{worker: w, run: run, names: namesOf(run)}
 	a.log = a.lazyLog.For(w.engine.runner.Log, &a.names)
 	return a
 }

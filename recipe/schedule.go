@@ -63,9 +63,20 @@ func (e *Engine) timetableOf(s Schedule) (*timetable, error) {
 	next, cronErr := parseTicks(s.Cron, s.TimeZone)
 	input, err := jsonText(s.Input)
 	if err == nil {
-		_, _, err = parseInput(input)
+		err = e.added[s.Recipe].checkStart(input)
 	}
 	return &timetable{s, next, input}, cmp.Or(checkName(s.Name), cronErr, err)
+}
+
+// checkStart reports why every run with this input would be dead at once, if it would.
+func (r *Recipe) checkStart(message []byte) error {
+	input, data, err := parseInput(message)
+	if err != nil {
+		return err
+	}
+	run := flow.New(new(flow.Recipe).Prepare(), flow.Seed{Input: input, Data: data})
+	_, err = r.accept(context.Background(), &run)
+	return err
 }
 
 func (e *Engine) checkSchedules() error {

@@ -134,13 +134,14 @@ func TestFaultySchedulesAreRefused(t *testing.T) {
 		"time zone":     func(s *recipe.Schedule) { s.TimeZone = "Mars/Olympus" },
 		"is unknown":    func(s *recipe.Schedule) { s.Recipe = "other" },
 		"JSON object":   func(s *recipe.Schedule) { s.Input = 3 },
+		"from 0 to 9":   func(s *recipe.Schedule) { s.Input = input{N: 10} },
 		"duplicate":     func(s *recipe.Schedule) { s.Name = good.Name },
 	} {
 		schedules := slices.Repeat([]recipe.Schedule{good}, 2)
 		schedules[1].Name = "second"
 		change(&schedules[1])
 		e := recipe.NewEngine(new(store.Memory))
-		e.Add(recipe.New("r", printing("a", "")))
+		e.Add(recipe.Of[input]("r", printing("a", "")).Priority(func(in input) int { return in.N }).Recipe)
 		e.Schedule(schedules...)
 		expect.Fails(t, e.Validate(), cause)
 	}

@@ -67,7 +67,7 @@ func (e *Engine) Wait(ctx context.Context, id string) (Status, error) {
 		}
 		select {
 		case run := <-ended:
-			return statusOf(&run), failureOf(&run)
+			return statusOf(run), failureOf(run)
 		case <-ctx.Done():
 			return Status{}, errors.Join(ctx.Err(), err)
 		case <-timer.C:
@@ -93,7 +93,7 @@ func (e *Engine) loadIfEnded(ctx context.Context, id string) (flow.Run, error) {
 type localRuns struct {
 	mu      sync.Mutex
 	workers map[string]*worker
-	waiters map[string][]chan flow.Run
+	waiters map[string][]chan *flow.Run
 }
 
 // hold notes the worker of a run that has not ended.
@@ -125,21 +125,21 @@ func (l *localRuns) holder(id string) *worker {
 
 func (l *localRuns) atWork(id string) bool { return l.holder(id) != nil }
 
-func (l *localRuns) watch(id string) chan flow.Run {
+func (l *localRuns) watch(id string) chan *flow.Run {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.waiters == nil {
-		l.waiters = map[string][]chan flow.Run{}
+		l.waiters = map[string][]chan *flow.Run{}
 	}
-	ended := make(chan flow.Run, 1)
+	ended := make(chan *flow.Run, 1)
 	l.waiters[id] = append(l.waiters[id], ended)
 	return ended
 }
 
-func (l *localRuns) unwatch(id string, ended chan flow.Run) {
+func (l *localRuns) unwatch(id string, ended chan *flow.Run) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.waiters[id] = slices.DeleteFunc(l.waiters[id], func(c chan flow.Run) bool { return c == ended })
+	l.waiters[id] = slices.DeleteFunc(l.waiters[id], func(c chan *flow.Run) bool { return c == ended })
 	if len(l.waiters[id]) == 0 {
 		delete(l.waiters, id)
 	}
@@ -150,7 +150,7 @@ func (l *localRuns) ended(run *flow.Run) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, waiter := range l.waiters[run.ID] {
-		waiter <- *run
+		waiter <- new(*run)
 	}
 	delete(l.waiters, run.ID)
 	delete(l.workers, run.ID)

@@ -15,6 +15,7 @@ import (
 	"github.com/subscriber/subscriber/internal/telemetry"
 	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/queue"
+	"github.com/subscriber/subscriber/store"
 )
 
 // A worker holds one run. It does the task that the state machine asks for and
@@ -29,9 +30,10 @@ type worker struct {
 
 	// These belong to the goroutine that works.
 	commits        int
-	input          any     // the run's input as a Go step has last decoded it
-	hasLargeOutput bool    // it holds the engine's lock of that name
-	wakeUp         *wakeUp // the wake-up of its parent that it has taken on for its siblings too
+	outgoing       [1]store.Write // the latest write, kept here to spare each step an allocation
+	input          any            // the run's input as a Go step has last decoded it
+	hasLargeOutput bool           // it holds the engine's lock of that name
+	wakeUp         *wakeUp        // the wake-up of its parent that it has taken on for its siblings too
 
 	// mu keeps commits and renewals apart, and guards the rest.
 	mu        wake.Lock
@@ -115,7 +117,8 @@ func (w *worker) postpone(run *flow.Run, err error) (flow.Run, flow.Task) {
 }
 
 func (w *worker) logger(run *flow.Run) *slog.Logger {
-	return w.newAttempt(run).log
+	names := namesOf(run)
+	return slog.New(w.engine.runner.Log.Handler().WithAttrs(names.LogAttrs()))
 }
 
 func (w *worker) checkInput(ctx context.Context, run *flow.Run) (flow.Event, error) {
