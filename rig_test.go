@@ -128,7 +128,8 @@ func (r *rig) drain() time.Duration {
 	r.Helper()
 	begin := time.Now()
 	for r.mq.Len("requests") > 0 {
-		if time.Sleep(5 * time.Millisecond); time.Since(begin) > time.Hour {
+		time.Sleep(5 * time.Millisecond)
+		if time.Since(begin) > time.Hour {
 			r.Fatalf("%d requests are left", r.mq.Len("requests"))
 		}
 	}

@@ -113,7 +113,8 @@ func dbosFanout(r *round) (runner, error) {
 	return d.launch(func(ctx dbos.Context, in input) (_ bool, err error) {
 		handles := make([]dbos.WorkflowHandle[bool], in.N)
 		for n := range handles {
-			if handles[n], err = dbos.RunWorkflow(ctx, child, input{N: n}); err != nil {
+			handles[n], err = dbos.RunWorkflow(ctx, child, input{N: n})
+			if err != nil {
 				return false, err
 			}
 		}

@@ -43,7 +43,8 @@ func jetStreamQueue(r *round) (queue, error) {
 		return nil, err
 	}
 	j := &jetStreamJobs{round: r}
-	if j.client, err = jetstream.New(conn); err != nil {
+	j.client, err = jetstream.New(conn)
+	if err != nil {
 		return nil, err
 	}
 	j.stream, err = j.client.CreateStream(r.ctx, jetstream.StreamConfig{

@@ -184,7 +184,8 @@ func TestCommitsStayDurable(t *testing.T) {
 	query(t, database, "ALTER TABLE subscriber_records_v2 ADD durability text DEFAULT current_setting('synchronous_commit')")
 	write(t, s, queued("second"))
 	var durability string
-	if query(t, database, "SELECT durability FROM subscriber_records_v2 WHERE id = 'second'", &durability); durability != "on" {
+	query(t, database, "SELECT durability FROM subscriber_records_v2 WHERE id = 'second'", &durability)
+	if durability != "on" {
 		t.Errorf("synchronous_commit was %s", durability)
 	}
 }

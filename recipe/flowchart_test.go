@@ -26,7 +26,8 @@ var flowchart = map[string]func(*rig){
 	"an error, a panic and a retry back off exponentially": func(r *rig) {
 		keys := map[string]bool{}
 		r.work(recipe.New("r", r.step("a", nil), r.step("flaky", func(_ context.Context, run *run) error {
-			if keys[run.IdempotencyKey()] = true; run.Attempt == 2 {
+			keys[run.IdempotencyKey()] = true
+			if run.Attempt == 2 {
 				panic("boom")
 			}
 			return map[int]error{1: errors.New("no"), 3: subscriber.RetryAfter(0, nil)}[run.Attempt]
@@ -89,7 +90,8 @@ var flowchart = map[string]func(*rig){
 	"only the last sub-sequence resumes the parent, once": func(r *rig) {
 		proceed := make(chan struct{})
 		child := recipe.New("child", r.step("c", func(_ context.Context, run *run) error {
-			if run.Append(run.Input.N); run.Input.N == 0 {
+			run.Append(run.Input.N)
+			if run.Input.N == 0 {
 				<-proceed
 			}
 			return nil

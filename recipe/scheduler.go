@@ -56,7 +56,8 @@ func (e *Engine) newScheduler(ctx context.Context) *scheduler {
 func (s *scheduler) stopping() bool { return s.stages.Taking.Err() != nil }
 
 func (s *scheduler) runUntilStopped() error {
-	failures, reached := 0, false
+	failures := 0
+	reached := false
 	for !s.stopping() {
 		wait, err := s.claim(s.engine.queues)
 		if errors.Is(err, store.ErrRefused) && !reached {
@@ -68,7 +69,8 @@ func (s *scheduler) runUntilStopped() error {
 			wake.Sleep(s.stages.Taking, health.StoreBackoff.Delay(failures))
 			continue
 		}
-		failures, reached = 0, true
+		failures = 0
+		reached = true
 		s.tidyNowAndThen()
 		s.sleep(wait)
 	}

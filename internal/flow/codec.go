@@ -135,7 +135,8 @@ func (r *reader) number() int64 {
 func (r *reader) bytes() []byte {
 	length, n := binary.Uvarint(r.rest)
 	if n <= 0 || length > uint64(len(r.rest)-n) {
-		r.broken, r.rest = true, nil
+		r.broken = true
+		r.rest = nil
 		return nil
 	}
 	end := n + int(length)

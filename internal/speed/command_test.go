@@ -38,7 +38,8 @@ func BenchmarkCommandLine(b *testing.B) {
 			times := make([]time.Duration, 9)
 			for i := range times {
 				cmd, start := command(args), time.Now()
-				if cmd.Stdin = strings.NewReader(stdin); strings.Contains(name, "500") {
+				cmd.Stdin = strings.NewReader(stdin)
+				if strings.Contains(name, "500") {
 					cmd.Env = append(os.Environ(), "HANDLERS=500")
 				}
 				if out, err := cmd.CombinedOutput(); err != nil {

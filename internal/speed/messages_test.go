@@ -49,7 +49,8 @@ func (l backlog) drain(b *testing.B) float64 {
 	counting := func(next subscriber.Handler) subscriber.Handler {
 		return subscriber.HandlerFunc(func(ctx context.Context, req *subscriber.Request) (subscriber.Message, error) {
 			result, err := next.Handle(ctx, req)
-			if expect.Equal(b, "error", err, nil); handled.Add(1) == int64(l.messages) {
+			expect.Equal(b, "error", err, nil)
+			if handled.Add(1) == int64(l.messages) {
 				stop()
 			}
 			return result, err
@@ -158,7 +159,8 @@ func BenchmarkMessages(b *testing.B) {
 				{"command", backlog{messages: 2000, size: 1, handler: &subscriber.Exec{Command: []string{"cat"}}, width: 64}},
 			} {
 				b.Run(test.name, func(b *testing.B) {
-					if test.requests = closing(b, open(rand.Text())); !strings.HasSuffix(test.name, "unanswered") {
+					test.requests = closing(b, open(rand.Text()))
+					if !strings.HasSuffix(test.name, "unanswered") {
 						test.responses = closing(b, open("responses-"+rand.Text()))
 					}
 					test.messages /= system.share
