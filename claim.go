@@ -25,8 +25,8 @@ type line struct {
 	owner *route // nil if this process has no such handler
 
 	// An orphan's handler was renamed or removed. Its messages are matched anew.
-	orphan bool
-	heir   *route // what its latest message matched
+	orphan    bool
+	lastMatch *route // what its latest message matched
 
 	pending bool      // it is in the backlog's list
 	dueAt   time.Time // zero if it had no messages
@@ -47,7 +47,7 @@ func (b *sourceBacklog) line(name string) *line {
 
 func (l *line) disown() {
 	l.owner = nil
-	l.heir = nil
+	l.lastMatch = nil
 }
 
 // hasDue reports whether messages may be waiting in the line for a slot.
@@ -77,9 +77,9 @@ func (b *sourceBacklog) awaitsOrphans(r *route) bool {
 			return false
 		}
 		if keyed { // even a message in backoff keeps its key
-			return l.heir == nil || l.heir == r
+			return l.lastMatch == nil || l.lastMatch == r
 		}
-		return l.heir == r && l.hasDue()
+		return l.lastMatch == r && l.hasDue()
 	})
 }
 
@@ -96,7 +96,7 @@ func (d *dispatcher) backlogAllowsReceiving(src *source) bool {
 	if b.store.InPlace && !b.known && b.failures == 0 { // a receive would wait for the same store
 		return false
 	}
-	unknown := !b.known || slices.ContainsFunc(b.pending, func(l *line) bool { return l.orphan && l.heir == nil && l.overdue })
+	unknown := !b.known || slices.ContainsFunc(b.pending, func(l *line) bool { return l.orphan && l.lastMatch == nil && l.overdue })
 	if wait := time.Second - time.Since(b.startedAt); unknown && wait > 0 { // but a store that hangs stops nothing
 		d.wakeIn(wait)
 		return false
@@ -142,7 +142,7 @@ func (d *dispatcher) claimMore(src *source) {
 // roomFor returns how many messages to claim from a line.
 func (d *dispatcher) roomFor(src *source, l *line) int {
 	b := src.backlog
-	r := cmp.Or(l.owner, l.heir)
+	r := cmp.Or(l.owner, l.lastMatch)
 	switch {
 	case !b.known || src.blockers > 0 || src.returning > 0 || d.bytes >= maxHeldBytes && b.origin.held > 0:
 		return 0
@@ -183,9 +183,9 @@ func (d *dispatcher) claim(src *source, wanted map[string]int) {
 		for i, j := range jobs {
 			j.line = b.line(claimed.Messages[i].Line)
 			if j.line.orphan {
-				j.line.heir = j.route
+				j.line.lastMatch = j.route
 			}
-			d.hold(j)
+			d.track(j)
 			d.admit(j)
 		}
 	})

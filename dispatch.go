@@ -118,7 +118,7 @@ func (d *dispatcher) advance() {
 	}
 	for _, src := range d.sources {
 		if !stopping {
-			d.relieve(src)
+			d.unloadSlowLanes(src)
 			d.claimMore(src)
 			d.receiveMore(src)
 		}
@@ -147,7 +147,7 @@ func (d *dispatcher) receive(ctx context.Context, src *source, number, limit int
 		d.noteAnswer(src, err)
 		src.window.End(number, len(jobs), took, err)
 		for _, j := range jobs {
-			d.hold(j)
+			d.track(j)
 			d.admit(j)
 			src.window.Fit(j.route.room() >= 0 && !j.blocking)
 		}
@@ -279,8 +279,8 @@ func (d *dispatcher) work(j *job) {
 	})
 }
 
-// hold counts a new job.
-func (d *dispatcher) hold(j *job) {
+// track counts a new job.
+func (d *dispatcher) track(j *job) {
 	d.jobs++
 	d.bytes += j.size()
 	j.origin.held++

@@ -57,7 +57,7 @@ func (j *job) keepExpired(ctx context.Context, last verdict) bool {
 	}
 	v := verdict{err: cause, dead: ReasonExpired, respond: j.handler.respond}
 	for {
-		publish, err := j.answerInTurn(ctx, v)
+		publish, err := j.answerInOrder(ctx, v)
 		if err == nil && publish != nil {
 			err = publish()
 		}

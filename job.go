@@ -42,8 +42,8 @@ type job struct {
 
 	slot      int // its place among its lane's running jobs
 	startedAt time.Time
-	// In a serial lane, a job responds once turn is closed, and then closes answered.
-	turn, answered chan struct{}
+	// In a serial lane, a job responds once previousAnswered is closed, and then closes answered.
+	previousAnswered, answered chan struct{}
 
 	attempts int             // so far, the current one included
 	count    *attempts.Count // nil without a retry policy

@@ -161,9 +161,9 @@ func (l *lane) startNext() *job {
 	j.slot = len(l.running)
 	l.running = append(l.running, j)
 
-	j.turn, j.answered = nil, nil
+	j.previousAnswered, j.answered = nil, nil
 	if l.serial() && j.handler.respond {
-		j.turn = l.answered
+		j.previousAnswered = l.answered
 		j.answered = make(chan struct{})
 		l.answered = j.answered
 	}
@@ -192,8 +192,8 @@ func (l *lane) free(j *job) {
 // maxPublishing bounds the jobs that wait for the dead-letter queue outside their lanes.
 const maxPublishing = 1000
 
-// stepAside frees a lane of a job that only waits for the dead-letter queue, unless too many do.
-func (d *dispatcher) stepAside(j *job) {
+// detachFromLane frees a lane of a job that only waits for the dead-letter queue, unless too many do.
+func (d *dispatcher) detachFromLane(j *job) {
 	if d.publishing < maxPublishing {
 		j.publishing = true
 		d.publishing++

@@ -14,9 +14,9 @@ import (
 // answer keeps the dead letter and sends the response that a verdict calls for.
 // If it cannot, the verdict that it returns leaves the message on its queue.
 func (j *job) answer(ctx context.Context, v verdict) (verdict, error) {
-	publish, err := j.answerInTurn(ctx, v)
+	publish, err := j.answerInOrder(ctx, v)
 	if err == nil && publish != nil {
-		j.dispatcher.event(func() { j.dispatcher.stepAside(j) })
+		j.dispatcher.event(func() { j.dispatcher.detachFromLane(j) })
 		err = publish()
 	}
 	if err != nil {
@@ -28,17 +28,17 @@ func (j *job) answer(ctx context.Context, v verdict) (verdict, error) {
 	return v, nil
 }
 
-// answerInTurn returns what is left to do for a dead letter, if anything.
-func (j *job) answerInTurn(ctx context.Context, v verdict) (publish func() error, err error) {
+// answerInOrder returns what is left to do for a dead letter, if anything.
+func (j *job) answerInOrder(ctx context.Context, v verdict) (publish func() error, err error) {
 	r := j.dispatcher.runner
 	reply := runner.Reply{Handler: cmp.Or(v.handler, j.handler.name), ID: j.delivery.ID, Request: j.delivery.Headers, Result: v.result, Failure: v.err}
 	if j.answered != nil {
-		if j.turn != nil {
-			<-j.turn
+		if j.previousAnswered != nil {
+			<-j.previousAnswered
 		}
 		reply.Sequence = &j.route.lane.sequence
-		reply.Placed = j.endTurn
-		defer j.endTurn()
+		reply.Placed = j.markAnswered
+		defer j.markAnswered()
 	}
 	if v.dead != "" {
 		publish, err = r.DeadLetters.Keep(ctx, j.letter(v))
@@ -53,8 +53,8 @@ func (j *job) answerInTurn(ctx context.Context, v verdict) (publish func() error
 	return publish, err
 }
 
-// endTurn lets the next job of a serial lane answer.
-func (j *job) endTurn() {
+// markAnswered lets the next job of a serial lane answer.
+func (j *job) markAnswered() {
 	if j.answered != nil {
 		close(j.answered)
 		j.answered = nil

@@ -31,12 +31,12 @@ type source struct {
 	active    []*route // those with messages now or lately
 	admitted  int      // messages so far
 
-	window      *window.Window
-	interrupt   context.CancelFunc // ends the latest receive
-	trustedAt   time.Time          // until then a refusal ends Run; zero after the first success
-	heldUpSince time.Time          // zero unless receiving waits for the handlers
-	shedUntil   time.Time          // when the messages that were given back are on the queue again
-	returning   int                // jobs on their way back
+	window            *window.Window
+	interrupt         context.CancelFunc // ends the latest receive
+	refusalFatalUntil time.Time          // until then a refusal ends Run; zero after the first success
+	heldUpSince       time.Time          // zero unless receiving waits for the handlers
+	shedUntil         time.Time          // when the messages that were given back are on the queue again
+	returning         int                // jobs on their way back
 
 	reorder reorderBuffer
 	waiting int // its jobs that wait in lanes
@@ -71,7 +71,7 @@ type origin struct {
 const startup = time.Minute
 
 func (d *dispatcher) newSource(q Queue) *source {
-	src := &source{info: q.Info(), routes: map[*lane]*route{}, trustedAt: time.Now().Add(startup)}
+	src := &source{info: q.Info(), routes: map[*lane]*route{}, refusalFatalUntil: time.Now().Add(startup)}
 	src.label = telemetry.NewLabel(attribute.String("queue", src.info.Name))
 	src.window = window.New(src.info.Polled, d.runner.Settings.PollingInterval(q))
 	src.requests.client = d.runner.Client("request", q)
@@ -87,12 +87,12 @@ func (d *dispatcher) newSource(q Queue) *source {
 // noteAnswer ends Run if the queue has done nothing but refuse us since the start.
 func (d *dispatcher) noteAnswer(src *source, err error) {
 	if err == nil {
-		src.trustedAt = time.Time{}
+		src.refusalFatalUntil = time.Time{}
 		if src.backlog != nil {
 			src.backlog.turns.received = true
 		}
-	} else if errors.Is(err, ErrRefused) && time.Now().Before(src.trustedAt) {
-		src.trustedAt = time.Time{}
+	} else if errors.Is(err, ErrRefused) && time.Now().Before(src.refusalFatalUntil) {
+		src.refusalFatalUntil = time.Time{}
 		d.refused <- fmt.Errorf("%v: %w", src.requests.client, err)
 	}
 }

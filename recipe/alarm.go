@@ -50,11 +50,11 @@ func (e *Engine) setAlarm(ctx context.Context) error {
 		return err
 	}
 	// What is due and was not claimed is held back by a limit.
-	return e.ringIn(ctx, max(in, time.Second))
+	return e.setAlarmIn(ctx, max(in, time.Second))
 }
 
-// guardAgainstDeath sets an alarm for when this process's leases would end, in case it dies at its work.
-func (e *Engine) guardAgainstDeath(ctx context.Context) error {
+// setCrashAlarm sets an alarm for when this process's leases would end, in case it dies at its work.
+func (e *Engine) setCrashAlarm(ctx context.Context) error {
 	if e.Alarm == nil {
 		return nil
 	}
@@ -62,10 +62,10 @@ func (e *Engine) guardAgainstDeath(ctx context.Context) error {
 	if err != nil || in > e.Lease {
 		return err
 	}
-	return e.ringIn(ctx, e.Lease+time.Second)
+	return e.setAlarmIn(ctx, e.Lease+time.Second)
 }
 
-func (e *Engine) ringIn(ctx context.Context, after time.Duration) error {
+func (e *Engine) setAlarmIn(ctx context.Context, after time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	if err := e.Alarm.Schedule(ctx, after); err != nil {
@@ -80,13 +80,13 @@ func (e *Engine) withAlarm(ctx context.Context, after time.Duration, change func
 	if e.Alarm == nil {
 		return change()
 	}
-	if err := e.ringIn(ctx, 2*storeTimeout); err != nil {
+	if err := e.setAlarmIn(ctx, 2*storeTimeout); err != nil {
 		return err
 	}
 	if err := change(); err != nil {
 		return err
 	}
-	if err := e.ringIn(ctx, after); err != nil {
+	if err := e.setAlarmIn(ctx, after); err != nil {
 		e.runner.Log.WarnContext(ctx, "the run may start late", "error", err)
 	}
 	return nil

@@ -43,14 +43,14 @@ type lineage struct {
 	knowsUndo bool      // all ancestors know that the family has something to undo
 }
 
-// orderFromAbove returns the order to stop that a run's ancestors have for it, or nil.
-func (e *Engine) orderFromAbove(ctx context.Context, run *flow.Run) (*flow.Stop, error) {
-	return e.clearWithAncestors(ctx, run, false)
+// stopFromAncestors returns the order to stop that a run's ancestors have for it, or nil.
+func (e *Engine) stopFromAncestors(ctx context.Context, run *flow.Run) (*flow.Stop, error) {
+	return e.checkAncestors(ctx, run, false)
 }
 
-// clearWithAncestors is orderFromAbove before a call. If the call can be undone,
+// checkAncestors is stopFromAncestors before a call. If the call can be undone,
 // it first tells the ancestors, who must undo their children from then on.
-func (e *Engine) clearWithAncestors(ctx context.Context, run *flow.Run, undoable bool) (*flow.Stop, error) {
+func (e *Engine) checkAncestors(ctx context.Context, run *flow.Run, undoable bool) (*flow.Stop, error) {
 	if run.Family == "" || run.Ending != "" || !run.State.Live() {
 		return nil, nil
 	}

@@ -31,7 +31,7 @@ func (w *worker) call(run *flow.Run) (flow.Run, flow.Task) {
 	if ctx.Err() != nil {
 		return w.commit(flow.Postponed{}, nil)
 	}
-	stop, err := w.engine.clearWithAncestors(ctx, run, run.AtUndoableStep())
+	stop, err := w.engine.checkAncestors(ctx, run, run.AtUndoableStep())
 	if err != nil {
 		return w.postpone(run, err)
 	}
@@ -99,8 +99,8 @@ func (w *worker) attempt(ctx context.Context, c *call, a *attempt) flow.Returned
 }
 
 func (w *worker) invoke(ctx context.Context, c *call, a *attempt) error {
-	if sabotage := w.engine.sabotage; sabotage != nil {
-		if err := sabotage(c.label); err != nil {
+	if injectFailure := w.engine.injectFailure; injectFailure != nil {
+		if err := injectFailure(c.label); err != nil {
 			return err
 		}
 	}
@@ -116,7 +116,7 @@ func (w *worker) invoke(ctx context.Context, c *call, a *attempt) error {
 	if run.Phase == flow.Undoing {
 		request.Env["SIMPLEMQ_UNDO_KEY"] = idempotencyKey(run.ID, run.Step)
 	}
-	ctx = proc.WithAdmit(context.WithValue(ctx, attemptKey{}, a), w.screenOutput)
+	ctx = proc.WithOutputCheck(context.WithValue(ctx, attemptKey{}, a), w.screenOutput)
 	result, err := c.handler.Handle(ctx, request)
 	if err == nil {
 		a.output.addPrinted(result.Body)

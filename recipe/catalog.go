@@ -9,8 +9,8 @@ import (
 	"github.com/subscriber/subscriber/internal/flow"
 )
 
-// A known is a recipe as one engine has prepared it.
-type known struct {
+// A preparedRecipe is a recipe as one engine has prepared it.
+type preparedRecipe struct {
 	recipe *Recipe
 	flow   *flow.Recipe
 	calls  map[flow.Place]*call
@@ -30,7 +30,7 @@ type call struct {
 }
 
 // definition returns what the state machine needs of a recipe. k may be nil.
-func (k *known) definition() *flow.Recipe {
+func (k *preparedRecipe) definition() *flow.Recipe {
 	if k == nil {
 		return nil
 	}
@@ -38,10 +38,10 @@ func (k *known) definition() *flow.Recipe {
 }
 
 // hasSteps reports whether this process can work on the recipe's runs. k may be nil.
-func (k *known) hasSteps() bool { return k != nil && !k.recipe.declared }
+func (k *preparedRecipe) hasSteps() bool { return k != nil && !k.recipe.declared }
 
-func (e *Engine) prepareRecipe(r *Recipe) *known {
-	k := &known{
+func (e *Engine) prepareRecipe(r *Recipe) *preparedRecipe {
+	k := &preparedRecipe{
 		recipe: r, calls: map[flow.Place]*call{}, stats: newRecipeStats(r.name),
 		flow: &flow.Recipe{Name: r.name, Signals: r.signals, Removed: r.removed, Deadline: r.deadline},
 	}
@@ -72,7 +72,7 @@ func (e *Engine) prepareRecipe(r *Recipe) *known {
 }
 
 // callAt returns what to call at a place. A deploy may have renamed the handler.
-func (k *known) callAt(place flow.Place) *call {
+func (k *preparedRecipe) callAt(place flow.Place) *call {
 	if place.Phase == flow.Handling {
 		place.Step = k.flow.Handler.Name
 	}

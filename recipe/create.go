@@ -13,7 +13,7 @@ import (
 
 // newRun returns a run that is ready to be created. If the recipe refuses its
 // input, a worker finds that out again and makes it dead.
-func (e *Engine) newRun(ctx context.Context, recipe *known, seed flow.Seed, delay time.Duration) (p proposal) {
+func (e *Engine) newRun(ctx context.Context, recipe *preparedRecipe, seed flow.Seed, delay time.Duration) (p proposal) {
 	run := flow.New(recipe.flow, seed)
 	if checked, err := recipe.recipe.accept(ctx, &run); err == nil {
 		run.Accept(checked)

@@ -46,10 +46,10 @@ type Engine struct {
 	tooLate   atomic.Pointer[error]
 
 	// prepare makes these once, and they never change.
-	prepare func() error
-	recipes map[string]*known
-	queues  map[string]*slots // by the store's name for the queue
-	timers  map[string]*timetable
+	prepare    func() error
+	recipes    map[string]*preparedRecipe
+	queues     map[string]*slots // by the store's name for the queue
+	timetables map[string]*timetable
 
 	aborted context.Context
 	abort   context.CancelFunc
@@ -62,8 +62,8 @@ type Engine struct {
 	largeOutput wake.Lock    // lets one large fan-out at a time into memory
 	tidiedAt    atomic.Int64 // in Unix nanoseconds
 
-	// sabotage, in a trial, returns the error that a call is to fail with, or nil.
-	sabotage func(label string) error
+	// injectFailure, in a trial, returns the error that a call is to fail with, or nil.
+	injectFailure func(label string) error
 }
 
 // An Alarm wakes workers that scale to zero. Package cloudtasks has one.
@@ -187,7 +187,7 @@ func (e *Engine) setUp() error {
 	if err := e.Validate(); err != nil {
 		return err
 	}
-	e.recipes = map[string]*known{}
+	e.recipes = map[string]*preparedRecipe{}
 	for name, r := range e.added {
 		e.recipes[name] = e.prepareRecipe(r)
 	}
@@ -203,12 +203,12 @@ func (e *Engine) setUp() error {
 }
 
 // lookUp returns a recipe, or nil. An engine with faults knows none, and can still cancel, resend and inspect.
-func (e *Engine) lookUp(name string) *known {
+func (e *Engine) lookUp(name string) *preparedRecipe {
 	_ = e.prepare()
 	return e.recipes[name]
 }
 
-func (e *Engine) eachCall(visit func(*known, *call)) {
+func (e *Engine) eachCall(visit func(*preparedRecipe, *call)) {
 	for _, k := range e.recipes {
 		for _, c := range k.calls {
 			visit(k, c)
@@ -219,7 +219,7 @@ func (e *Engine) eachCall(visit func(*known, *call)) {
 // Check is Validate, and also looks for the commands and tries the queues' credentials, as Run does.
 func (e *Engine) Check(ctx context.Context) error {
 	errs := []error{e.usable()}
-	e.eachCall(func(k *known, c *call) {
+	e.eachCall(func(k *preparedRecipe, c *call) {
 		if checker, ok := c.spec.handler.(subscriber.Checker); ok {
 			if err := checker.Check(ctx); err != nil {
 				errs = append(errs, fmt.Errorf("recipe %q: step %q: %w", k.recipe.name, c.label, err))
@@ -267,7 +267,7 @@ func (e *Engine) Abort() { e.abort() }
 
 func (e *Engine) stopCommands() {
 	var wg sync.WaitGroup
-	e.eachCall(func(_ *known, c *call) {
+	e.eachCall(func(_ *preparedRecipe, c *call) {
 		if command, ok := c.spec.handler.(*subscriber.Exec); ok {
 			wg.Go(command.Stop)
 		}

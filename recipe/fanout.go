@@ -99,7 +99,7 @@ func (w *worker) spawn(ctx context.Context, parent *flow.Run) (flow.Event, error
 }
 
 // keysHeldAbove returns the nearest runs that will wait for a fan-out's children, by their keys in the store.
-func (e *Engine) keysHeldAbove(ctx context.Context, parent *flow.Run, target *known) (map[string]string, error) {
+func (e *Engine) keysHeldAbove(ctx context.Context, parent *flow.Run, target *preparedRecipe) (map[string]string, error) {
 	const generations = 16 // so that a deep family is not read again for each of its members
 	if !parent.Fanout.Waits() || target.recipe.key == nil {
 		return nil, nil

@@ -96,10 +96,10 @@ func (e *Engine) checkSchedules() error {
 }
 
 func (e *Engine) prepareSchedules() {
-	e.timers = map[string]*timetable{}
+	e.timetables = map[string]*timetable{}
 	for _, s := range e.schedules {
 		queue := scheduleQueuePrefix + s.Name
-		e.timers[queue], _ = e.timetableOf(s) // Validate has passed it
+		e.timetables[queue], _ = e.timetableOf(s) // Validate has passed it
 		e.queues[queue] = newSlots(queue, 1, Limit{})
 	}
 }
@@ -137,7 +137,7 @@ func (e *Engine) saveSchedule(ctx context.Context, name string, version int64, s
 // storeSchedules creates the records of new schedules, and updates those whose
 // times have changed. A restart leaves a record as it is, so no tick is lost to one.
 func (e *Engine) storeSchedules(ctx context.Context) error {
-	for _, t := range e.timers {
+	for _, t := range e.timetables {
 		s := t.schedule
 		record, state, err := e.loadSchedule(ctx, s.Name)
 		if err == nil && (state.Cron != s.Cron || state.TimeZone != s.TimeZone) {
@@ -154,7 +154,7 @@ func (e *Engine) storeSchedules(ctx context.Context) error {
 
 // isPausedSchedule reports whether a queue of the store is that of a schedule which is paused.
 func (e *Engine) isPausedSchedule(ctx context.Context, queue string) bool {
-	t := e.timers[queue]
+	t := e.timetables[queue]
 	return t != nil && e.pauses.Get(ctx).Has(t.schedule.Name)
 }
 
@@ -253,7 +253,7 @@ func (e *Engine) Schedules(ctx context.Context) ([]ScheduleStatus, error) {
 			return nil, err
 		}
 		status := ScheduleStatus{
-			Name: s.Name, Recipe: s.Recipe, Cron: s.Cron, TimeZone: s.TimeZone, Next: e.timers[scheduleQueuePrefix+s.Name].next(now),
+			Name: s.Name, Recipe: s.Recipe, Cron: s.Cron, TimeZone: s.TimeZone, Next: e.timetables[scheduleQueuePrefix+s.Name].next(now),
 			Paused: e.pauses.Get(ctx).Has(s.Name), LastRun: state.LastRun, LastTick: state.LastTick,
 		}
 		if missed := cmp.Or(state.Skipped, state.Next); !missed.IsZero() && !status.Paused {

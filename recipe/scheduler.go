@@ -79,7 +79,7 @@ func (s *scheduler) runUntilStopped() error {
 
 // runUntilIdle returns when nothing is running, and nothing is due within linger.
 func (s *scheduler) runUntilIdle(linger time.Duration) error {
-	if err := s.engine.guardAgainstDeath(s.stages.Taking); err != nil {
+	if err := s.engine.setCrashAlarm(s.stages.Taking); err != nil {
 		return err
 	}
 	s.tidyNowAndThen()
@@ -171,7 +171,7 @@ func (s *scheduler) claim(queues map[string]*slots) (time.Duration, error) {
 // work runs in a goroutine of its own, for a record that was claimed after the given time.
 func (s *scheduler) work(record store.Record, queue *slots, claimed time.Time) {
 	defer s.finish(queue)
-	if timetable := s.engine.timers[record.Queue]; timetable != nil {
+	if timetable := s.engine.timetables[record.Queue]; timetable != nil {
 		s.engine.tick(s.stages.Settling, timetable, record)
 		return
 	}
@@ -254,7 +254,7 @@ func (s *scheduler) drain() {
 		s.publishLast()
 	}()
 	var longest time.Duration
-	e.eachCall(func(_ *known, c *call) { longest = max(longest, c.spec.timeout) })
+	e.eachCall(func(_ *preparedRecipe, c *call) { longest = max(longest, c.spec.timeout) })
 	s.stages.Wait(drained, drain.Timeout(e.runner.Settings.ShutdownTimeout, longest), e.runner.Log)
 	s.chores.Wait()
 }

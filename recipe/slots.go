@@ -12,8 +12,8 @@ import (
 type slots struct {
 	ask  store.Ask // the queue and its limits
 	size int
-	// urgency is the highest priority among the runs that the last claim left waiting.
-	urgency atomic.Int32
+	// topPriority is the highest priority among the runs that the last claim left waiting.
+	topPriority atomic.Int32
 	// In a visit to an undeclared queue, movedOn says that a run has left it for another.
 	visiting bool
 	movedOn  atomic.Bool
@@ -52,7 +52,7 @@ func (s *slots) settle(reserved, got int, next store.Next, queued bool) (backlog
 	defer s.mu.Unlock()
 	s.taken += got - reserved
 	s.backlog = queued && next.In <= 0
-	s.urgency.Store(int32(next.Priority))
+	s.topPriority.Store(int32(next.Priority))
 	return s.backlog, s.taken < s.size
 }
 
@@ -77,5 +77,5 @@ func (s *slots) free() (wanted bool) {
 
 // letsStay reports whether a run may keep its slot for its next step.
 func (s *slots) letsStay(priority int) bool {
-	return !s.ask.Limited() && priority >= int(s.urgency.Load())
+	return !s.ask.Limited() && priority >= int(s.topPriority.Load())
 }

@@ -137,7 +137,7 @@ func (e *Engine) recordsOf(s start) store.Records {
 	return e.storage
 }
 
-func (e *Engine) find(name string) (*known, error) {
+func (e *Engine) find(name string) (*preparedRecipe, error) {
 	if err := e.usable(); err != nil {
 		return nil, err
 	}
@@ -148,7 +148,7 @@ func (e *Engine) find(name string) (*known, error) {
 }
 
 // seedOf checks a start.
-func (e *Engine) seedOf(name string, message []byte, s start) (*known, flow.Seed, error) {
+func (e *Engine) seedOf(name string, message []byte, s start) (*preparedRecipe, flow.Seed, error) {
 	recipe, err := e.find(name)
 	if err != nil {
 		return nil, flow.Seed{}, err

@@ -67,7 +67,7 @@ func (e *Engine) Try(ctx context.Context, recipe string, input any, opts ...TryO
 	if err != nil {
 		return Status{}, err
 	}
-	stopped := t.hurry(ctx, id)
+	stopped := t.fastForward(ctx, id)
 	status, err := t.engine.Inspect(ctx, id)
 	if err := cmp.Or(stopped, err); err != nil {
 		return status, err
@@ -86,7 +86,7 @@ func (e *Engine) newTrial(opts []TryOption) *trial {
 	t.engine.aborted = e.aborted
 	t.engine.faults = slices.Clone(e.faults)
 	t.engine.tidiedAt.Store(math.MaxInt64) // jumping ahead must not purge the result
-	t.engine.sabotage = func(label string) error { return t.failures[label] }
+	t.engine.injectFailure = func(label string) error { return t.failures[label] }
 	for _, r := range e.added {
 		t.engine.Add(r)
 	}
@@ -106,8 +106,8 @@ func (e *Engine) newTrial(opts []TryOption) *trial {
 	return t
 }
 
-// hurry works until nothing more can happen, and jumps over the time in between.
-func (t *trial) hurry(ctx context.Context, id string) error {
+// fastForward works until nothing more can happen, and jumps over the time in between.
+func (t *trial) fastForward(ctx context.Context, id string) error {
 	// A recipe that sleeps and then triggers itself would go on for ever.
 	const jumpsAfterTheEnd = 100
 	e := t.engine

@@ -23,7 +23,7 @@ import (
 type worker struct {
 	engine    *Engine
 	scheduler *scheduler
-	recipe    *known // nil if the engine does not know it
+	recipe    *preparedRecipe // nil if the engine does not know it
 	slots     *slots
 	holder    string
 	lease     lease.Lease
@@ -194,7 +194,7 @@ func (w *worker) renew(ctx context.Context) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	if stop, _ := w.engine.orderFromAbove(ctx, &run); stop != nil {
+	if stop, _ := w.engine.stopFromAncestors(ctx, &run); stop != nil {
 		_, _ = w.engine.command(ctx, run.ID, *stop) // if this fails, the parent's own walk over its children stops the run
 	}
 	return w.engine.Lease - time.Since(start), nil

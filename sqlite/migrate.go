@@ -16,8 +16,8 @@ const (
 	migrationBytes = 8 << 20
 )
 
-// formerHolder names the leases from format 1, which had no names.
-const formerHolder = "format1"
+// format1Holder names the leases from format 1, which had no names.
+const format1Holder = "format1"
 
 // migrate brings a file from format 1 to format 2. Each step is a transaction
 // that first looks at what is left, so any number of processes can make them,
@@ -114,7 +114,7 @@ func scanFormat1(row *sqlite3.Stmt) store.Record {
 		Data:     row.ColumnBlob(12, nil),
 	}
 	if row.ColumnBool(8) {
-		r.Holder = formerHolder
+		r.Holder = format1Holder
 	}
 	return r
 }

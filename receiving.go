@@ -126,8 +126,8 @@ func (d *dispatcher) canHoldMore(src *source) bool {
 	return renewalsPerSecond <= src.requests.client.Pacer.Pace()/2
 }
 
-// relieve gets rid of the messages that a wide receive has brought for a handler that has turned out to be slow.
-func (d *dispatcher) relieve(src *source) {
+// unloadSlowLanes gets rid of the messages that a wide receive has brought for a handler that has turned out to be slow.
+func (d *dispatcher) unloadSlowLanes(src *source) {
 	for _, l := range d.crowded {
 		r := src.routes[l]
 		if r == nil {
@@ -193,21 +193,21 @@ func (d *dispatcher) shedJobs(jobs []*job) {
 // returnJobs gives back jobs that are not running. Their order is kept: a
 // store knows it anyway, and any other queue gets them one by one.
 func (d *dispatcher) returnJobs(jobs []*job) {
-	var inTurn []*job
+	var inOrder []*job
 	for _, j := range jobs {
 		j.source.returning++
 		if j.origin.inStore {
-			go d.returnInTurn(j)
+			go d.returnInOrder(j)
 		} else {
-			inTurn = append(inTurn, j)
+			inOrder = append(inOrder, j)
 		}
 	}
-	if inTurn != nil {
-		go d.returnInTurn(inTurn...)
+	if inOrder != nil {
+		go d.returnInOrder(inOrder...)
 	}
 }
 
-func (d *dispatcher) returnInTurn(jobs ...*job) {
+func (d *dispatcher) returnInOrder(jobs ...*job) {
 	for _, j := range jobs {
 		j.giveBack(d.stages.Settling, verdict{again: true, excused: true})
 		d.event(func() {
