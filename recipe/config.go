@@ -63,7 +63,7 @@ func (e *Engine) subscribeConfigured(s *subscriber.Subscriber, r config.Recipe) 
 	input := func(_ context.Context, m subscriber.Message) ([]byte, error) {
 		return r.Input.JSON(expr.Message(m.Headers, m.Body))
 	}
-	e.SubscribeWith(s, r.Name, route.Matcher(), input, route.Options()...)
+	e.subscribeWith(s, r.Name, route.Matcher(), input, route.Options()...)
 }
 
 func configuredRecipe(c config.Recipe) *Recipe {

@@ -153,9 +153,9 @@ func (e *Engine) countStates(ctx context.Context, family string, states ...State
 	return counts, nil
 }
 
-// RecentCounts is Counts for frequent callers. A state with very many runs is
+// recentCounts is Counts for frequent callers. A state with very many runs is
 // counted only so often that this takes a thousandth of the store's time.
-func (e *Engine) RecentCounts(ctx context.Context) (map[State]int, error) {
+func (e *Engine) recentCounts(ctx context.Context) (map[State]int, error) {
 	const few, patience = 5000, 1000
 	counts := map[State]int{}
 	for _, state := range States() {

@@ -28,11 +28,11 @@ const (
 // name and its ID, so a redelivery starts nothing. If the recipe has a key, s
 // needs a store, where the messages of one key wait to keep their order.
 func (e *Engine) Subscribe(s *subscriber.Subscriber, recipe string, match subscriber.Matcher, opts ...subscriber.HandlerOption) {
-	e.SubscribeWith(s, recipe, match, nil, opts...)
+	e.subscribeWith(s, recipe, match, nil, opts...)
 }
 
-// SubscribeWith is Subscribe with a function that makes the run's input, as JSON, of the message. Its error rejects.
-func (e *Engine) SubscribeWith(s *subscriber.Subscriber, recipe string, match subscriber.Matcher,
+// subscribeWith is Subscribe with a function that makes the run's input, as JSON, of the message. Its error rejects.
+func (e *Engine) subscribeWith(s *subscriber.Subscriber, recipe string, match subscriber.Matcher,
 	input func(context.Context, subscriber.Message) ([]byte, error), opts ...subscriber.HandlerOption,
 ) {
 	if input == nil {

@@ -38,7 +38,7 @@ func (e *Engine) observe() (stop func()) {
 		for _, s := range schedules {
 			o.ObserveFloat64(e.metrics.overdue, s.Overdue.Seconds(), metric.WithAttributes(attribute.String("schedule", s.Name)))
 		}
-		counts, _ := e.RecentCounts(ctx)
+		counts, _ := e.recentCounts(ctx)
 		for state, n := range counts {
 			o.ObserveInt64(e.metrics.runs, int64(n), metric.WithAttributes(attribute.String("state", string(state))))
 		}

@@ -94,8 +94,8 @@ func (r *Run) FamilyID(label string) string {
 // ChildID returns the ID of a family's child.
 func ChildID(family string, index int) string { return family + "/" + strconv.Itoa(index) }
 
-// FamilyByID returns the children that have this family ID, or nil.
-func (r *Run) FamilyByID(id string) *Family {
+// familyByID returns the children that have this family ID, or nil.
+func (r *Run) familyByID(id string) *Family {
 	label, _ := strings.CutPrefix(id, r.FamilyID(""))
 	return r.FamilyOf(label)
 }
@@ -331,7 +331,7 @@ func (m *machine) lookAtChildren() {
 type ChildHasUndo struct{ Family string }
 
 func (e ChildHasUndo) apply(m *machine) error {
-	family := m.FamilyByID(e.Family)
+	family := m.familyByID(e.Family)
 	if family == nil || family.Undo {
 		return nil
 	}

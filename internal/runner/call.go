@@ -52,13 +52,13 @@ func (r *Runner) Call(ctx context.Context, a Attempt, work func(context.Context)
 		err = outcome.Shortage(err)
 	}
 	if errors.Is(err, outcome.ErrShortage) {
-		r.NoteShortage(ctx, err)
+		r.noteShortage(ctx, err)
 	}
 	return err
 }
 
-// NoteShortage makes a shortage show in Ready, and logs it unless it is known. Call does so itself.
-func (r *Runner) NoteShortage(ctx context.Context, err error) {
+// noteShortage makes a shortage show in Ready, and logs it unless it is known.
+func (r *Runner) noteShortage(ctx context.Context, err error) {
 	if r.shortage.Report(err) {
 		r.Log.WarnContext(ctx, "short of resources; work waits and uses no attempt", "error", err)
 	}

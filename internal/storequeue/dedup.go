@@ -73,8 +73,8 @@ func messageID(r *store.Record) string {
 	return r.ID
 }
 
-// Removal returns the write that takes a message's record out of its queue for good.
-func Removal(r *store.Record) store.Write {
+// removal returns the write that takes a message's record out of its queue for good.
+func removal(r *store.Record) store.Write {
 	switch r.Kind {
 	case kindUnique:
 		return tombstone(r, dedupWindow)

@@ -195,7 +195,7 @@ func (q *Queue) writeAll(ctx context.Context, writes ...store.Write) []error {
 
 // Delete removes a message, whoever holds it.
 func (q *Queue) Delete(ctx context.Context, id string) error {
-	return q.Change(ctx, id, func(r store.Record) (store.Write, bool) { return Removal(&r), true })
+	return q.Change(ctx, id, func(r store.Record) (store.Write, bool) { return removal(&r), true })
 }
 
 // Close implements [queue.Queue].

@@ -25,7 +25,7 @@ func newReceipt(q *Queue, claimed *store.Record) *Receipt {
 // Ack implements [queue.Receipt]. It also removes a message whose lease
 // has passed to another receiver, unless that would hand on a key in use.
 func (r *Receipt) Ack(ctx context.Context) error {
-	err := r.queue.write(ctx, Removal(&r.record))
+	err := r.queue.write(ctx, removal(&r.record))
 	if !errors.Is(err, store.ErrConflict) {
 		return err
 	}
@@ -35,7 +35,7 @@ func (r *Receipt) Ack(ctx context.Context) error {
 			return store.Write{}, false // a later message with the same deduplication ID
 		}
 		keyInUse = current.Key != "" && current.Holder != "" && current.Holder != r.record.Holder
-		return Removal(&current), !keyInUse
+		return removal(&current), !keyInUse
 	})
 	if errors.Is(err, queue.ErrLeaseLost) && !keyInUse {
 		return nil // gone already
@@ -48,7 +48,7 @@ func (r *Receipt) Ack(ctx context.Context) error {
 func TryAcks(ctx context.Context, receipts []*Receipt) []error {
 	writes := make([]store.Write, len(receipts))
 	for i, r := range receipts {
-		writes[i] = Removal(&r.record)
+		writes[i] = removal(&r.record)
 	}
 	results := receipts[0].queue.writeAll(ctx, writes...)
 	for i, err := range results {
