@@ -16,7 +16,7 @@ import (
 	"github.com/subscriber/subscriber/internal/wake"
 )
 
-// redelivery is the wait after a failure that nothing counts.
+// redelivery is the wait after a failure if neither the queue nor a retry policy counts attempts.
 const redelivery = 5 * time.Second
 
 // A verdict says what follows an attempt. The zero value deletes the message.
@@ -115,7 +115,7 @@ func (j *job) judge(ctx context.Context, err error) verdict {
 	case h.retry != nil:
 		delay := decision.Delay()
 		exitCode, _ := outcome.Explain(err)
-		_ = j.count.Fail(ctx, cause, exitCode, delay) // only a shutdown that is cut short ends its wait for the store
+		_ = j.count.Fail(ctx, cause, exitCode, delay) // it waits out an outage, and so fails only if a shutdown is cut short
 		if decision.Verdict == retry.Exhausted {
 			return verdict{err: err, dead: ReasonExhausted, respond: h.respond}
 		}
@@ -154,7 +154,7 @@ func (j *job) attemptCount() *attempts.Count {
 
 // countAttempt records the attempt in the store, or says why there is none to make now.
 func (j *job) countAttempt(ctx context.Context) (v verdict, due bool) {
-	// The other process may have finished the message while we waited for its news.
+	// The process that made the earlier attempt may have finished the message while we waited for it to report.
 	if j.waited && j.origin.inStore {
 		if _, err := j.renew(ctx); errors.Is(err, ErrLeaseLost) {
 			return verdict{again: true, excused: true}, false

@@ -40,7 +40,7 @@ type sourceBacklog struct {
 	pending   []*line // those that have messages, or may have
 	claiming  bool
 	known     bool        // the first claim has returned
-	startedAt time.Time   // when that became due
+	startedAt time.Time   // when that claim became due
 	lookDue   bool        // it is time for a claim, even if no line calls for one
 	poll      *time.Timer // sets lookDue
 	notBefore time.Time
@@ -50,7 +50,7 @@ type sourceBacklog struct {
 	turns turns
 }
 
-// newSourceBacklog returns nil if there is no store. Without one of our own, a queue in a store offers that.
+// newSourceBacklog returns nil if there is no store. Without WithStore, a request queue in a store uses that store.
 func (d *dispatcher) newSourceBacklog(src *source) *sourceBacklog {
 	s := d.runner.Store
 	q, inStore := src.requests.client.Queue.(*storequeue.Queue)
@@ -223,7 +223,7 @@ func (d *dispatcher) afterMove(j *job, err error) {
 	default:
 		b.unacked++
 		go func() {
-			_ = j.ack(d.stages.Settling) // the store knows a redelivery
+			_ = j.ack(d.stages.Settling) // if this fails, the store recognises the redelivery
 			d.event(func() {
 				b.unacked--
 				d.leave(j)

@@ -97,7 +97,7 @@ func (d *dispatcher) backlogAllowsReceiving(src *source) bool {
 		return false
 	}
 	unknown := !b.known || slices.ContainsFunc(b.pending, func(l *line) bool { return l.orphan && l.lastMatch == nil && l.overdue })
-	if wait := time.Second - time.Since(b.startedAt); unknown && wait > 0 { // but a store that hangs stops nothing
+	if wait := time.Second - time.Since(b.startedAt); unknown && wait > 0 { // a store that hangs delays receiving by a second at most
 		d.wakeIn(wait)
 		return false
 	}

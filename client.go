@@ -221,7 +221,7 @@ func (c *Client) listen(ctx context.Context) {
 		}
 		failures = 0
 		if polled && got == 0 {
-			// At a steady pace, the caller that hid a stranger's response would be the first to get it again.
+			// Vary the pace, or the client that has hidden another client's response would be the first to get it again.
 			pause := min(max(quiet/4, window.QuickestPoll), time.Second)
 			c.called.Sleep(ctx, pause/2+mathrand.N(pause))
 		}
@@ -254,7 +254,7 @@ func (c *Client) deliver(ctx context.Context, d *Delivery) {
 		offer(call, reply{Message: d.Message})
 		return
 	}
-	// The older a stranger's response is, the less likely anyone still waits for it.
+	// The older another client's response is, the less likely anyone still waits for it.
 	delay := window.QuickestPoll + mathrand.N(4*window.QuickestPoll)
 	if !d.Created.IsZero() {
 		delay += min(max(time.Since(d.Created)/4, 0), time.Minute)

@@ -17,14 +17,15 @@ import (
 // file is the path of a message, in order:
 //
 //	receive   asks a queue for messages, and matches each to a handler
-//	admit     restores the queue's order, where that matters
-//	pass      holds a message back while a blocking handler runs
+//	admit     holds back a duplicate, and a message that an older one may still precede
+//	arrive    holds a message back while a blocking handler runs
 //	enqueue   puts it in its handler's lane, or moves it to the backlog in the store
 //	start     gives it a slot
 //	work      makes the attempt, answers, and deletes the message or gives it back
 //	leave     forgets it
 //
-// A message that is claimed from the backlog joins the path at its lane.
+// pass releases the messages that were held back for order or for a blocking handler.
+// A message that is claimed from the backlog goes from admit straight to enqueue.
 //
 // Every event takes the lock, changes the state and calls advance, which does
 // whatever has become possible. Calls to queues, stores and handlers are made
@@ -175,7 +176,7 @@ func (d *dispatcher) admit(j *job) {
 	}
 }
 
-// arrive takes a job in queue order.
+// arrive takes a job that is in queue order to the backlog, behind a blocking job, or to its lane.
 func (d *dispatcher) arrive(j *job) {
 	src := j.source
 	switch {

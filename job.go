@@ -26,7 +26,7 @@ type job struct {
 	delivery   *Delivery
 
 	lease   lease.Lease
-	acking  atomic.Bool // a renewal that finds the message gone has then met our own delete
+	acking  atomic.Bool // we are deleting the message, so a renewal that finds it gone has lost nothing
 	unwatch func() bool
 	expiry  *time.Timer
 
@@ -36,7 +36,7 @@ type job struct {
 	forBacklog bool
 	key        string
 
-	// What the dispatcher has counted it as.
+	// Which of the dispatcher's counters include this job.
 	blocking, expected, publishing bool
 	duplicates                     []*job // later deliveries of its message
 
@@ -47,7 +47,7 @@ type job struct {
 
 	attempts int             // so far, the current one included
 	count    *attempts.Count // nil without a retry policy
-	waited   bool            // for news of an earlier attempt
+	waited   bool            // it has already waited for an earlier attempt to report its end
 	took     time.Duration   // by the latest attempt; 0 if none was made
 	result   result          // of that attempt, until its lane has recorded it
 	done     bool            // only the delete is left
@@ -70,7 +70,7 @@ func (j *job) log() *slog.Logger {
 	return new(telemetry.MessageLog).For(j.dispatcher.runner.Log, j.handler.name, j.delivery.ID)
 }
 
-// expect counts an admitted job, until unexpect.
+// expect adds an admitted job to the load of its route, lane and source, which limits what is received.
 func (j *job) expect() {
 	r := j.route
 	if j.line == nil {
@@ -88,7 +88,7 @@ func (j *job) expect() {
 	}
 }
 
-// unexpect is for a job that has run, or will not run here.
+// unexpect undoes expect, for a job that has run or will not run here.
 func (j *job) unexpect() {
 	if j.line == nil {
 		j.route.load--

@@ -30,6 +30,6 @@ func RetryAfter(d time.Duration, err error) error { return outcome.RetryAfter(d,
 // choose the x-exit-code of its error response, which is otherwise 1. Its fields are:
 //
 //	Code   int    // -1 if the command did not exit by itself
-//	Stderr string // the end of what it printed there
+//	Stderr string // the end of its standard error
 //	Cause  error  // set where Stderr would not show why it failed
 type ExitError = outcome.ExitError

@@ -23,7 +23,7 @@ const (
 )
 
 // room estimates how many more messages the route could take once a receive
-// returns. Below zero, one of them is waiting with no slot in sight.
+// returns. It is negative if more are already waiting than will get a slot by then.
 func (r *route) room() int {
 	if r.diverts() {
 		return r.source.roomToMove()
@@ -38,7 +38,7 @@ func (r *route) room() int {
 	return 0
 }
 
-// room adds up the room of the routes that have had messages lately, and the slots behind it.
+// room adds up the room and the slots of the routes that have had messages lately. ok is false if nothing should be received.
 func (src *source) room() (room, slots int, ok bool) {
 	src.active = slices.DeleteFunc(src.active, func(r *route) bool {
 		r.active = r.load > 0 || src.admitted-r.lastSeen < recentMessages
@@ -111,7 +111,8 @@ func (src *source) heldUpFor() time.Duration {
 	return time.Since(src.heldUpSince)
 }
 
-// canHoldMore reports whether memory suffices for another message, and half of the queue's calls for its renewals.
+// canHoldMore reports whether there is memory for another message, and whether
+// renewing all leases would then take at most half of the queue's calls.
 func (d *dispatcher) canHoldMore(src *source) bool {
 	held := src.requests.held + src.window.InFlight()
 	switch {
@@ -159,7 +160,7 @@ func (d *dispatcher) shed(l *lane, o *origin) {
 	}
 }
 
-// shedGate does the same for the jobs behind a blocking one.
+// shedGate gives back the jobs behind a blocking one that will not start within a lease.
 func (d *dispatcher) shedGate(src *source) {
 	for _, r := range src.active {
 		if r.lane.handler.blocking && len(r.lane.running) > 0 {

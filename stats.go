@@ -75,7 +75,7 @@ func (d *dispatcher) stats() []HandlerStats {
 	return all
 }
 
-// A result is how an attempt is counted. The zero value is not.
+// A result says how an attempt counts in the stats. The zero value is not counted.
 type result struct {
 	succeeded bool
 	cause     string // of a failure

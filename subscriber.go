@@ -98,8 +98,8 @@ func (s *Subscriber) start(ctx context.Context) (*dispatcher, error) {
 	return d, nil
 }
 
-// Reload replaces all handlers with those that register gives to next, which is
-// good for nothing else. If Run would refuse them, the old ones stay. Of the
+// Reload replaces all handlers with those that register gives to next, which
+// has no other use. If Run would refuse them, the old ones stay. Of the
 // options, only [WithSecrets] has an effect: it adds to the secrets.
 //
 // Running messages finish as they began, and all others go to the new handlers.

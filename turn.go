@@ -15,7 +15,7 @@ type turns struct {
 	current *backlog.Turn // nil unless this process has the turn
 	// received means that the queue has answered in this turn, so no message of an earlier one is left to find.
 	received bool
-	// prefetched means that a broker may have pushed messages to us, and taken that another process has the turn.
+	// prefetched means that a broker may have pushed messages to us. taken means that another process has the turn.
 	prefetched, taken bool
 
 	ending chan struct{} // closed when the shutdown has no more use for the turn

@@ -101,7 +101,7 @@ func (f *floors) finish(s search, levels []level, ceiling time.Time) {
 			continue
 		case known == nil:
 			// The notices that came during this search were not kept, so the floor
-			// is born expired, and collects them while the next search finds its slot.
+			// starts out expired, and collects them while the next search finds its slot.
 			f.add(name)
 			continue
 		default:

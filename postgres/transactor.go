@@ -28,7 +28,7 @@ func (s *Store) Begin(ctx context.Context) (pgx.Tx, store.OwnedTx, error) {
 	return stepTx{tx}, &ownedTx{records: s.join(pgxRunner(tx)), commit: tx.Commit, rollback: tx.Rollback}, nil
 }
 
-// A stepTx is a transaction that its step cannot end by habit.
+// A stepTx refuses Commit and Rollback, since a step must not end its transaction.
 type stepTx struct{ pgx.Tx }
 
 var errNotYours = errors.New("postgres: a step must not end its transaction: it commits with the checkpoint, or rolls back if the step fails")

@@ -43,7 +43,7 @@ type lineage struct {
 	knowsUndo bool      // all ancestors know that the family has something to undo
 }
 
-// stopFromAncestors returns the order to stop that a run's ancestors have for it, or nil.
+// stopFromAncestors returns the Stop event for a run whose ancestors have stopped its family, or nil.
 func (e *Engine) stopFromAncestors(ctx context.Context, run *flow.Run) (*flow.Stop, error) {
 	return e.checkAncestors(ctx, run, false)
 }

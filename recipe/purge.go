@@ -119,7 +119,7 @@ func eachAtOnce[T any](items []T, do func(T) (bool, error)) (int, error) {
 // purgeExpired removes the runs whose time is up.
 func (e *Engine) purgeExpired(ctx context.Context) error {
 	for {
-		// It does not go through the claimer, whose lost answers are recovered for workers.
+		// This bypasses the claimer, which after a lost answer would hand these records to workers.
 		claim := store.Claim{Holder: e.storage.claimer.NewHolder(), Lease: time.Hour, Prefix: flow.ExpiryQueue, Asks: []store.Ask{{Queue: flow.ExpiryQueue, Max: listPage}}}
 		expired, err := read(ctx, e.storage, func(ctx context.Context) (store.Claimed, error) { return e.storage.store.Claim(ctx, claim) })
 		if err != nil || len(expired.Records) == 0 {

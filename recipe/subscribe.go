@@ -95,7 +95,7 @@ func (s starter) Handle(ctx context.Context, req *subscriber.Request) (none subs
 		return none, outcome.Shortage(err) // the store's trouble must not use the message's attempts
 	case existing == nil || existing.Origin == options.origin || req.NoReply:
 		return none, subscriber.ErrNoResponse
-	case !existing.State.Live(): // another caller with the same key, whom the run does not know of
+	case !existing.State.Live(): // a second caller with the same idempotency key: the run answers only the first
 		return subscriber.Message{Body: existing.Message()}, failureOf(existing)
 	default:
 		return none, subscriber.RetryAfter(time.Second, fmt.Errorf("run %q has not ended yet", existing.ID))

@@ -9,7 +9,7 @@ import (
 	"github.com/subscriber/subscriber/store"
 )
 
-// A queue that an engine does not declare is looked into once it is this
+// An engine claims from a queue that it does not declare once that is this
 // overdue, so that a deploy which removes a queue strands no run.
 const strayAfter = 10 * time.Second
 

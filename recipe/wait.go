@@ -54,7 +54,7 @@ func (e *Engine) Wait(ctx context.Context, id string) (Status, error) {
 	defer timer.Stop()
 	for {
 		var err error
-		if !e.local.atWork(id) { // or its worker will tell
+		if !e.local.atWork(id) { // otherwise its worker in this process reports the end
 			var run flow.Run
 			run, err = load(ctx, id)
 			load = e.loadIfEnded

@@ -65,7 +65,7 @@ func (w *worker) work() {
 		w.slots.movedOn.Store(true)
 	}
 	w.engine.local.release(run.ID, w)
-	if w.wakeUp != nil { // the siblings count on it, though this run is lost
+	if w.wakeUp != nil { // the run is lost to this worker, but its siblings still rely on this wake-up
 		_ = w.wakeParent(&run)
 	}
 }

@@ -90,7 +90,7 @@ func (c *conn) prepareSideFiles(mayWait bool) error {
 		return nil // an earlier try has got that far
 	}
 	path := c.realPath()
-	// Two who looked at once would take each other for users of the file.
+	// Two connections that checked at once would each take the other for a user of the file.
 	unlock, alone := lockDirectory(filepath.Dir(path))
 	defer unlock()
 	if !alone && mayWait {

@@ -11,7 +11,7 @@ import (
 	"github.com/subscriber/subscriber/store"
 )
 
-// read gives do one moment's view of the file.
+// read calls do in a transaction, so that it sees one state of the file.
 func (s *Store) read(ctx context.Context, do func(*conn)) error {
 	return s.use(ctx, func(f *file) error {
 		return f.withReader(ctx, func(c *conn) {

@@ -85,7 +85,8 @@ func (w *writer) head(id string) (h head) {
 	return h
 }
 
-// remember saves the next write to a leased record its search. A blocked record changes without a write.
+// remember caches a leased record's head, so that the next write need not search for it.
+// A blocked record is not cached, since it can change without a write.
 func (w *writer) remember(id string, h head) {
 	if h.level.held() && !h.level.blocked() {
 		w.held[id] = h

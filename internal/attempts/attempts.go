@@ -88,7 +88,7 @@ func (c *Count) Begin(ctx, taking context.Context, waited bool) (start Start, er
 	})()
 	c.token = rand.Text()
 	err = c.update(ctx, c.Deliveries > 1 || c.record.Version > 0, func(s *state, found bool) bool {
-		if !found && c.Deliveries > 1 && c.Policy.Allows(2) { // the first delivery counted, and left no word
+		if !found && c.Deliveries > 1 && c.Policy.Allows(2) { // the first delivery counted as an attempt, and never reported its end
 			s.attempts = 1
 			s.Running = true
 		}

@@ -13,7 +13,7 @@ import (
 	"github.com/subscriber/subscriber/store"
 )
 
-// outageLimit is how long a resend bears with a queue that fails. It bears with one that only throttles for ever.
+// outageLimit is how long a resend keeps trying a queue that fails. There is no limit for one that only throttles.
 const outageLimit = 30 * time.Second
 
 // Queues are those that letters can be resent to.

@@ -189,7 +189,7 @@ func (m *machine) assign(task Task) {
 		return
 	}
 	if !m.env.Stay {
-		m.Queue = ControlQueue // where the lease takes no step's turn
+		m.Queue = ControlQueue // there its lease does not count toward a step queue's concurrency
 	}
 	m.task = task
 }

@@ -23,7 +23,7 @@ const (
 	// TriggerPrefix begins the name of a recipe that is a named trigger.
 	TriggerPrefix = "trigger."
 
-	// Children wake their parent. It also looks by itself this often, in case two faults have come together.
+	// Children wake their parent. It also looks by itself this often, in case a wake-up was lost.
 	lookAgain = time.Hour
 )
 
@@ -229,7 +229,7 @@ func (PagesDropped) apply(m *machine) error {
 	return nil
 }
 
-// Walked reports that the children from one index up to another were told to stop. Anyone may do that.
+// Walked reports that the children from one index up to another were told to stop. Any process may report it, not only the holder.
 type Walked struct{ From, To, Found int }
 
 func (e Walked) apply(m *machine) error {
@@ -303,7 +303,7 @@ func (m *machine) join(e Counted) {
 }
 
 // ChildrenEnded tells a parent that the last of a family has ended, or with
-// Unsuccessful that one has failed or was cancelled. The parent makes sure.
+// Unsuccessful that one has failed or was cancelled. The parent then checks for itself.
 type ChildrenEnded struct {
 	Family       string
 	Unsuccessful bool

@@ -149,7 +149,7 @@ func (p *Plan) follow(recipe *Recipe, cursor int) *Plan {
 	return newPlan(steps, removed, nil)
 }
 
-// keeping keeps an undo or a pivot that the recipe lacks, since the recipe may be the older one.
+// keeping returns s with any undo or pivot that the step had before, since the recipe may be the older one.
 func (s PlannedStep) keeping(before PlannedStep) PlannedStep {
 	s.Undo = s.Undo || before.Undo
 	s.Pivot = s.Pivot || before.Pivot

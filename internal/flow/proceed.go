@@ -67,7 +67,7 @@ func (m *machine) call(c *Call) {
 		m.release(PausedPrefix+m.Recipe, 0)
 	case m.SitsOutPause():
 		m.release(c.Queue, 0)
-		m.after = -1 // the runs keep their order
+		m.after = -1 // due from its creation, so that the resumed runs keep their order
 	default:
 		m.assignOn(c.Queue, MakeCall, m.env.Stay)
 	}

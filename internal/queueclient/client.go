@@ -130,7 +130,7 @@ func (c *Client) Try(ctx context.Context, operation string, do func(context.Cont
 
 // Persist repeats a call until its result is [Final] or ctx ends.
 func (c *Client) Persist(ctx context.Context, operation string, do func(context.Context) error) error {
-	var outage error // says more than the end of ctx does
+	var outage error // the last failure, which says more than ctx.Err does
 	for attempt := 1; ; attempt++ {
 		err := c.Pacer.Wait(ctx)
 		if err == nil {
@@ -230,7 +230,7 @@ func (c *Client) Check(ctx context.Context) error {
 	return nil
 }
 
-// Ready fails if every call has for [health.Patience]. A nil client is ready.
+// Ready returns an error if every call has failed for [health.Patience]. A nil client is ready.
 func (c *Client) Ready() error {
 	if c == nil {
 		return nil

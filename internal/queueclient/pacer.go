@@ -90,7 +90,7 @@ func (p *Pacer) Take(urgent bool) time.Duration {
 	if missing > 0 && !urgent {
 		return max(time.Duration(min(missing/limit, 1)*float64(time.Second)), time.Millisecond)
 	}
-	if missing <= 1+limit { // or the debt could grow without end
+	if missing <= 1+limit { // bounds how far urgent calls can delay the later ones
 		p.limiter.ReserveN(now, 1)
 	}
 	return 0

@@ -42,7 +42,8 @@ func (q *Queue) createOnce(ctx context.Context, records store.Records, w store.W
 		earlier, following := found[0], found[1]
 		switch {
 		case earlier.Version == 0:
-			// Once, it may have been deleted meanwhile. Twice, it is newer than a transaction's snapshot, and so a repeat.
+			// The record conflicts but cannot be read. The first time, it may just have been deleted.
+			// The second time, it is newer than a transaction's snapshot, and so this send is a repeat.
 			unseen++
 			if unseen > 1 {
 				return nil

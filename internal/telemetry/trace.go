@@ -19,7 +19,7 @@ import (
 	"github.com/subscriber/subscriber/queue"
 )
 
-// Tracing is false while no span could be recorded. Even one that is not costs more than a quick handler.
+// Tracing is false while no span could be recorded. Callers then start none, since even an unrecorded span costs more than a quick handler.
 func (t *Telemetry) Tracing() bool {
 	return t.placeholder == nil || otel.GetTracerProvider() != t.placeholder
 }
