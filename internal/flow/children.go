@@ -1,14 +1,9 @@
 package flow
 
 import (
-	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
-
-	"github.com/subscriber/subscriber/internal/splice"
-	"github.com/subscriber/subscriber/internal/text"
 )
 
 const (
@@ -60,62 +55,6 @@ func (f *Fanout) Target() string {
 		return f.Key
 	}
 	return ""
-}
-
-// A Family is the children of one call.
-type Family struct {
-	Label  string `json:"step"`
-	Recipe string `json:"recipe"`
-	Total  int    `json:"total"`
-	// Reach bounds the indexes of the children that exist, if the fan-out was cut short.
-	Reach int  `json:"reach,omitzero"`
-	Undo  bool `json:"undo,omitzero"` // one of them has had something to undo
-}
-
-// FamilyOf returns the children of a call, or nil.
-func (r *Run) FamilyOf(label string) *Family {
-	for i := range r.Families {
-		if r.Families[i].Label == label {
-			return &r.Families[i]
-		}
-	}
-	return nil
-}
-
-// FamilyID names the runs that a call has started. Their own IDs add their index to it.
-func (r *Run) FamilyID(label string) string {
-	id := r.ID
-	if len(id) > 2*MaxID { // so that any depth fits
-		id = "~" + text.Digest(id)
-	}
-	return id + "/" + label
-}
-
-// ChildID returns the ID of a family's child.
-func ChildID(family string, index int) string { return family + "/" + strconv.Itoa(index) }
-
-// familyByID returns the children that have this family ID, or nil.
-func (r *Run) familyByID(id string) *Family {
-	label, _ := strings.CutPrefix(id, r.FamilyID(""))
-	return r.FamilyOf(label)
-}
-
-// waitsFor reports whether the family is the one that the run is at.
-func (r *Run) waitsFor(family string) bool {
-	return r.Fanout != nil && r.FamilyID(r.Fanout.Label) == family
-}
-
-// Stops reports whether the run wants the family's children to stop. decided is
-// false if it is going forward, so that its own parent has the say.
-func (r *Run) Stops(family string) (stops, decided bool) {
-	switch {
-	case r.State == Cancelled || r.State == Failed, r.Abandoned && r.waitsFor(family):
-		return true, true
-	case r.Ending == "":
-		return false, false
-	}
-	startedByUndo := r.Phase != Forward && r.waitsFor(family) && !r.Fanout.Stopping
-	return !startedByUndo, true
 }
 
 func (m *machine) changeFanout(change func(*Fanout)) {
@@ -245,111 +184,6 @@ func (e Walked) apply(m *machine) error {
 	if m.mine {
 		m.proceed()
 	} else if m.changed {
-		m.wake()
-	}
-	return nil
-}
-
-// Counted reports how a run's children stand.
-type Counted struct {
-	Left bool // some have not ended
-	// Unsuccessful describes a child that failed or was cancelled, if there is one and that matters.
-	Unsuccessful string
-
-	// These are set once none is left.
-	Processed int    // done or failed
-	Failed    []int  // the indexes of those that failed or were cancelled
-	Results   []byte // the inside of the list, with Collect
-	Cause     string // why the results cannot be collected
-}
-
-func (e Counted) apply(m *machine) error {
-	switch {
-	case m.Interrupted() || m.Fanout == nil:
-	case e.Unsuccessful != "" && m.FailsWithChild(m.env.Recipe):
-		m.fail(Rejected, failure{cause: e.Unsuccessful, unrecoverable: true})
-	case e.Left && m.Fanout.Recheck:
-		m.changeFanout(func(f *Fanout) { f.Recheck = false })
-	case e.Left:
-		m.park(ControlQueue, lookAgain)
-	case m.Fanout.Stopping:
-		m.resetProgress()
-		m.ChildrenStopped = true
-	case e.Cause != "":
-		m.fail(Rejected, failure{cause: e.Cause})
-	default:
-		m.join(e)
-	}
-	m.proceed()
-	return nil
-}
-
-func (m *machine) join(e Counted) {
-	entry := fmt.Appendf(nil, `{"type":%s,"id":%d`, splice.Quote(m.Fanout.Key+".processed"), e.Processed)
-	if len(e.Failed) > 0 {
-		indexes, _ := splice.Marshal(e.Failed) // numbers always encode
-		entry = fmt.Appendf(entry, `,"failed":%s`, indexes)
-	}
-	if m.Fanout.Collect {
-		entry = fmt.Appendf(entry, `,"results":[%s]`, e.Results)
-	}
-	entry = append(entry, '}')
-	if err := m.Fits(entry); err != nil {
-		m.fail(Rejected, failure{cause: err.Error()})
-		return
-	}
-	m.record(Entry{Kind: Joined, Step: m.Step, At: m.env.Now.UnixMicro(), Output: entry})
-	m.finishCall()
-}
-
-// ChildrenEnded tells a parent that the last of a family has ended, or with
-// Unsuccessful that one has failed or was cancelled. The parent then checks for itself.
-type ChildrenEnded struct {
-	Family       string
-	Unsuccessful bool
-}
-
-func (e ChildrenEnded) apply(m *machine) error {
-	// A process without the recipe cannot know the step's policy.
-	matters := !e.Unsuccessful || !m.knowsRecipe() || m.FailsWithChild(m.env.Recipe)
-	if matters && m.waitsFor(e.Family) {
-		m.lookAtChildren()
-	}
-	return nil
-}
-
-func (m *machine) lookAtChildren() {
-	switch {
-	case m.Holder != "":
-		m.changeFanout(func(f *Fanout) { f.Recheck = true })
-	case m.State == Waiting:
-		m.wake()
-	}
-}
-
-// ChildHasUndo tells a parent that a child is about to do something that can be undone.
-type ChildHasUndo struct{ Family string }
-
-func (e ChildHasUndo) apply(m *machine) error {
-	family := m.familyByID(e.Family)
-	if family == nil || family.Undo {
-		return nil
-	}
-	m.changeFamily(family.Label, func(f *Family) { f.Undo = true })
-	if m.waitsFor(e.Family) {
-		m.lookAtChildren() // a child that has already failed matters from now on
-	}
-	return nil
-}
-
-// ParentTold reports that the parent of an ended run will hear of it.
-type ParentTold struct{}
-
-func (ParentTold) apply(m *machine) error {
-	m.TellParent = false
-	if m.mine {
-		m.proceed()
-	} else if m.State.Final() {
 		m.wake()
 	}
 	return nil

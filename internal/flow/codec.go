@@ -18,8 +18,9 @@ import (
 )
 
 // A run is one record. Its data is the byte 2, the head's plain fields, the rest of
-// the head as JSON, each after its length, and the latest entries of the log. Once those pass maxTail they move to
-// the record's log, where no later write touches them. So a step that returns
+// the head as JSON, each after its length, and the latest entries of the log. Once
+// those pass maxTail they move to the record's log, where no later write touches them.
+// So a step that returns
 // little costs one small row, and one that returns much costs what it returned.
 const (
 	// RecordKind and IDPrefix mark the records of runs.

@@ -30,7 +30,7 @@ type Committer struct {
 
 	mu         sync.Mutex
 	free       int // how many more commits may be in flight
-	committing int // the writes in those that are
+	committing int // the writes in the commits that are in flight
 	waiting    []*request
 	queued     int  // the writes in waiting
 	starting   bool // a flush has been started, and has yet to make its first batch
