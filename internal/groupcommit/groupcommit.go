@@ -142,8 +142,8 @@ func (c *Committer) submit(ctx context.Context, r *request) ([]error, error) {
 // mayBegin reports whether so many writes get a commit now. Beside large commits
 // a small one waits, since its fixed cost would slow them by more than it gains.
 func (c *Committer) mayBegin(writes int) bool {
-	const worthACommit = 64
-	return c.free > 0 && writes > 0 && writes >= min(c.committing/2, worthACommit)
+	const worthACommit = 128
+	return c.free > 0 && writes > 0 && writes >= min(c.committing, worthACommit)
 }
 
 func (c *Committer) commitInTime(ctx context.Context, writes []store.Write) ([]error, error) {
