@@ -91,7 +91,7 @@ func TestADeployStrandsNoRunThatWaitsOrBacksOff(t *testing.T) {
 		waits, retries := r.start("waits", ""), r.start("retries", "")
 		time.Sleep(time.Minute)
 		stop()
-		r.deploy(recipe.New("waits", r.step("check", nil)), recipe.New("retries", r.step("z", nil)).Removed("old"))
+		r.deploy(recipe.New("waits", r.step("check", nil)), recipe.Of[input]("retries", r.step("z", nil)).Removed("old").Recipe)
 		r.done(retries, `{"data":["z"]}`)
 		expect.NoError(r.T, r.signal(waits, "check", "1"))
 		r.done(waits, `{"data":["check"]}`)

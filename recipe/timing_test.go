@@ -216,7 +216,7 @@ func TestAWorkerLeavesANewerRunAlone(t *testing.T) {
 func TestADeadlineStopsTheChildrenOfARunThatDies(t *testing.T) {
 	bubble(t, func(r *rig) {
 		child := recipe.New("child", recipe.Sleep("nap", 90*time.Second), r.step("charge", nil))
-		r.work(recipe.New("r", each("items", child, 2)).Deadline(time.Minute))
+		r.work(recipe.Of[input]("r", each("items", child, 2)).Deadline(time.Minute).Recipe)
 		r.died(r.start("r", ""), "deadline")
 		time.Sleep(time.Hour)
 		r.wantCalls("")

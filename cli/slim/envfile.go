@@ -1,16 +1,11 @@
 package slim
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
-	"unicode/utf8"
 
-	"github.com/hashicorp/go-envparse"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/subscriber/subscriber/internal/dotenv"
 )
 
 // An envFile sets variables of the process from a file of NAME=value lines.
@@ -54,27 +49,10 @@ func (e *envFile) apply() error {
 	return err
 }
 
-// unquotedHash finds a "#" inside a value. The parser would cut the value there, and a shell would not.
-var unquotedHash = regexp.MustCompile(`(?m)^[^#=\n]*?([\w./]+)[ \t]*=([^"'#\n]*[^"'#\s])?#`)
-
 func readEnvFile(path string) (map[string]string, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return nil, err
-	}
-	if match := unquotedHash.FindSubmatch(data); match != nil {
-		return nil, fmt.Errorf(`the value of %s has a "#": put the value in quotes, or a space before a comment`, match[1])
-	}
-	values, err := envparse.Parse(bytes.NewReader(data))
-	for name, value := range values {
-		// The parser also drops the last byte of a value such as "café" that a comment follows.
-		if !utf8.ValidString(value) {
-			return nil, fmt.Errorf("the value of %s cannot be read: save the file as UTF-8, and put a comment on a line of its own", name)
-		}
-	}
-	return values, err
+	return dotenv.Parse(data)
 }

@@ -13,12 +13,12 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/google/uuid"
-	"github.com/hashicorp/go-envparse"
+
+	"github.com/subscriber/subscriber/internal/dotenv"
 )
 
 var functions = []function{
@@ -88,7 +88,7 @@ func mustEnv(c call) (any, error) {
 }
 
 func envParse(c call) (any, error) {
-	vars, err := envparse.Parse(strings.NewReader(c.text(0)))
+	vars, err := dotenv.Parse([]byte(c.text(0)))
 	out := make(map[string]any, len(vars))
 	for name, value := range vars {
 		out[name] = value

@@ -38,6 +38,8 @@ func TestFunctions(t *testing.T) {
 		{source: `[env('FULL', 1), env('EMPTY', { a: 1 }), env('NEVER_SET', null), env('NEVER_SET'), must_env('EMPTY')]`, want: `["v",{"a":1},null,"",""]`},
 		{source: `env_parse(file_content('.env'))`, want: `{"A":"1","B":"x y"}`},
 		{source: `env_parse('A=1\nnonsense')`, err: "line 2"},
+		{source: `env_parse('PASSWORD=abc#def')`, err: `the value of PASSWORD has a "#"`},
+		{source: `env_parse('A=café # comment')`, err: "the value of A cannot be read"},
 
 		{source: `[f('abc')[:8] for f in [md5, sha1, sha256, sha512]]`, want: `["90015098","a9993e36","ba7816bf","ddaf35a1"]`},
 		{source: `[f('abc') for f in [md5_file, sha1_file, sha256_file, sha512_file]] == [f('abc') for f in [md5, sha1, sha256, sha512]]`, want: `true`},
