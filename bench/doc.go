@@ -8,7 +8,7 @@
 // the dot. -scale multiplies the number of jobs, runs and children. -hold adds
 // the two workloads with a held transaction, which take that long for each contestant:
 //
-//	go test -C bench -run '^$' -bench Peers/held -benchtime 1x . -hold 2m
+//	go test -C bench -run '^$' -bench Peers/held -benchtime 1x -timeout 30m . -hold 2m
 //
 // This profiles our side of one workload:
 //
