@@ -193,8 +193,8 @@ func (w *worker) adopt(p proposal, stored flow.Run) (flow.Run, flow.Task) {
 	if p.run.Lacks != "" && w.run.Lacks == "" {
 		w.logger(&p.run).Warn("leaving the run for a worker that knows " + p.run.Lacks)
 	}
-	if p.run.Holder == "" && p.effects.After > 0 && p.effects.After < pollEvery {
-		w.scheduler.written.Ring() // it may be sleeping for longer than that
+	if p.run.Holder == "" {
+		w.scheduler.expectDueIn(p.effects.After)
 	}
 	if w.calls.Err() != nil && !stored.Interrupted() {
 		w.calls, w.interrupt = context.WithCancelCause(w.lease.Context()) // a cancel must not stop the undos

@@ -59,11 +59,11 @@ func (e *Engine) createAll(ctx context.Context, records store.Records, runs ...p
 	}
 	results := records.Write(ctx, writes...)
 	for i, err := range results {
-		switch after := writes[i].After; {
+		switch {
 		case held[i].slots != nil:
 			s.startHeld(&held[i], began, err)
-		case s != nil && err == nil && after > 0 && after < pollEvery:
-			s.written.Ring() // it may be sleeping for longer than that
+		case s != nil && err == nil:
+			s.expectDueIn(writes[i].After)
 		}
 	}
 	return results

@@ -94,6 +94,13 @@ func (s *scheduler) runUntilIdle(linger time.Duration) error {
 	return nil
 }
 
+// expectDueIn wakes the scheduler for a delayed run that it might otherwise sleep past.
+func (s *scheduler) expectDueIn(after time.Duration) {
+	if after > 0 && after < pollEvery {
+		s.written.Ring()
+	}
+}
+
 func (s *scheduler) sleep(wait time.Duration) {
 	if wait <= 0 {
 		return
