@@ -17,7 +17,6 @@ import (
 	"testing"
 	"time"
 
-	api "cloud.google.com/go/pubsub/v2/apiv1"
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
 	"github.com/subscriber/subscriber/cli"
@@ -25,6 +24,7 @@ import (
 	"github.com/subscriber/subscriber/internal/expect"
 	"github.com/subscriber/subscriber/internal/faketasks"
 	"github.com/subscriber/subscriber/internal/testenv"
+	"github.com/subscriber/subscriber/internal/testenv/pubsubadmin"
 	"github.com/subscriber/subscriber/subscribertest"
 )
 
@@ -104,12 +104,7 @@ func TestRecipeOnGoogleCloudWithAWorkerForEachPush(t *testing.T) {
 }
 
 func deadLetterTopic(t *testing.T) *pubsub.Queue {
-	topics, err := api.NewTopicAdminClient(t.Context())
-	expect.NoError(t, err)
-	defer topics.Close()
-	subscriptions, err := api.NewSubscriptionAdminClient(t.Context())
-	expect.NoError(t, err)
-	defer subscriptions.Close()
+	topics, subscriptions := pubsubadmin.Clients(t)
 	topic, err := topics.CreateTopic(t.Context(), &pubsubpb.Topic{Name: "projects/p/topics/dead"})
 	expect.NoError(t, err)
 	_, err = subscriptions.CreateSubscription(t.Context(), &pubsubpb.Subscription{Name: "projects/p/subscriptions/dead", Topic: topic.GetName()})

@@ -22,6 +22,7 @@ import (
 	"github.com/subscriber/subscriber/gcp/pubsub"
 	"github.com/subscriber/subscriber/internal/expect"
 	"github.com/subscriber/subscriber/internal/testenv"
+	"github.com/subscriber/subscriber/internal/testenv/pubsubadmin"
 	"github.com/subscriber/subscriber/subscribertest"
 )
 
@@ -35,12 +36,7 @@ type emulator struct {
 
 func TestEmulator(t *testing.T) {
 	t.Setenv("PUBSUB_EMULATOR_HOST", testenv.PubSub(t))
-	topics, err := api.NewTopicAdminClient(t.Context())
-	expect.NoError(t, err)
-	defer topics.Close()
-	subscriptions, err := api.NewSubscriptionAdminClient(t.Context())
-	expect.NoError(t, err)
-	defer subscriptions.Close()
+	topics, subscriptions := pubsubadmin.Clients(t)
 	e := emulator{topics, subscriptions}
 
 	t.Run("Pull", func(t *testing.T) { subscribertest.TestQueue(t, e.pulled) })

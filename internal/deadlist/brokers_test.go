@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	api "cloud.google.com/go/pubsub/v2/apiv1"
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
 	"github.com/subscriber/subscriber"
@@ -17,6 +16,7 @@ import (
 	"github.com/subscriber/subscriber/internal/deadlist"
 	"github.com/subscriber/subscriber/internal/expect"
 	"github.com/subscriber/subscriber/internal/testenv"
+	"github.com/subscriber/subscriber/internal/testenv/pubsubadmin"
 	"github.com/subscriber/subscriber/rabbitmq"
 	"github.com/subscriber/subscriber/sqlite"
 	"github.com/subscriber/subscriber/subscribertest"
@@ -31,12 +31,7 @@ func TestBulkResendToRabbitMQ(t *testing.T) {
 
 func TestBulkResendToPubSub(t *testing.T) {
 	t.Setenv("PUBSUB_EMULATOR_HOST", testenv.PubSub(t))
-	topics, err := api.NewTopicAdminClient(t.Context())
-	expect.NoError(t, err)
-	defer topics.Close()
-	subscriptions, err := api.NewSubscriptionAdminClient(t.Context())
-	expect.NoError(t, err)
-	defer subscriptions.Close()
+	topics, subscriptions := pubsubadmin.Clients(t)
 	topic, err := topics.CreateTopic(t.Context(), &pubsubpb.Topic{Name: "projects/p/topics/requests"})
 	expect.NoError(t, err)
 	connect := func(subscription string) subscriber.Queue {
