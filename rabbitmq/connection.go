@@ -94,7 +94,7 @@ func (c *connection) wait(ctx context.Context) error {
 	return context.Cause(c.life)
 }
 
-// close waits briefly for the broker to confirm, which shows that it has read every ack.
+// close waits briefly for the broker to confirm.
 func (c *connection) close() {
 	if c.connected() {
 		overdue := time.AfterFunc(closeTimeout, func() { c.end(errClosed) })

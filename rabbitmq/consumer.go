@@ -27,6 +27,7 @@ var errCancelled = errors.New("the broker cancelled the consumer; the queue may 
 // A consumer is one subscription to the queue. Its prefetch cannot be changed,
 // so it is replaced for a larger one. Its messages belong to the channel, and outlive that.
 type consumer struct {
+	ch         *amqp.Channel
 	tag        string
 	prefetch   int
 	deliveries <-chan amqp.Delivery
@@ -68,7 +69,7 @@ func (r *receiver) consume() error {
 				err = errCancelled
 			}
 		case prefetch := <-r.grow:
-			c, err = r.replaceConsumer(ch, c, prefetch)
+			c, err = r.replaceConsumer(c, prefetch)
 		}
 	}
 	if ch.IsClosed() {
@@ -111,13 +112,13 @@ func (r *receiver) startConsumer(ch *amqp.Channel, prefetch int) (*consumer, err
 	if err != nil {
 		return nil, err
 	}
-	return &consumer{tag: tag, prefetch: prefetch, deliveries: deliveries}, nil
+	return &consumer{ch: ch, tag: tag, prefetch: prefetch, deliveries: deliveries}, nil
 }
 
 // replaceConsumer raises the prefetch, and returns the consumer to go on with.
 // The old one must be full and stay so, since a quorum queue takes back a message
 // that crosses a cancel: counted, and out of order.
-func (r *receiver) replaceConsumer(ch *amqp.Channel, old *consumer, prefetch int) (*consumer, error) {
+func (r *receiver) replaceConsumer(old *consumer, prefetch int) (*consumer, error) {
 	if state, err := r.conn.inspect(r.queue.name); err == nil && state.Messages == 0 {
 		return old, nil
 	}
@@ -126,7 +127,7 @@ func (r *receiver) replaceConsumer(ch *amqp.Channel, old *consumer, prefetch int
 	if !old.full() || prefetch <= old.prefetch {
 		return old, nil
 	}
-	larger, err := r.startConsumer(ch, prefetch)
+	larger, err := r.startConsumer(old.ch, prefetch)
 	if err != nil {
 		return nil, err
 	}
@@ -138,13 +139,13 @@ func (r *receiver) replaceConsumer(ch *amqp.Channel, old *consumer, prefetch int
 		}
 		r.update(func() { r.consumer = larger })
 		r.accept(larger, wire)
-		return larger, ch.Cancel(old.tag, false)
+		return larger, old.ch.Cancel(old.tag, false)
 	case <-time.After(activeWithin):
 	}
 
 	// The queue has a single active consumer. Cancelling the old one would promote
 	// another subscriber while our handlers run, so the change waits for them.
-	if err := ch.Cancel(larger.tag, false); err != nil {
+	if err := larger.ch.Cancel(larger.tag, false); err != nil {
 		return nil, err
 	}
 	for wire := range larger.deliveries {

@@ -201,3 +201,22 @@ func (b broker) staleInSubscriber() {
 	defer b.run(s)()
 	subscribertest.Eventually(b, "all are handled", func() bool { return handled.Load() >= n })
 }
+
+// A burst of acks just before a close takes effect, and the rest of the queue keeps its order.
+func (b broker) acksBeforeClose(kind string) {
+	const acked = 400
+	for _, left := range []int{0, 50, 1000} {
+		name := b.declare(kind)
+		b.publish("", name, numbered(acked+left)...)
+		q := b.open(name, rabbitmq.WithPrefetch(acked+100))
+		b.ack(b.receive(q, acked)...)
+		expect.NoError(b, q.Close())
+
+		b.awaitReady(name, left)
+		for i, d := range b.receive(b.open(name, rabbitmq.WithPrefetch(2000)), left) {
+			if string(d.Body) != strconv.Itoa(acked+i) {
+				b.Fatalf("with %d left, message %d is %s, want %d", left, i, d.Body, acked+i)
+			}
+		}
+	}
+}

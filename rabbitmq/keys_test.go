@@ -27,21 +27,16 @@ func (b broker) keysThroughHandovers() {
 	}
 	var mu sync.Mutex
 	got := map[string][]string{}
-	var handled, repeats atomic.Int64
+	var handled atomic.Int64
 	start := func() (stop func()) {
 		db := sqlite.New(path)
 		s := subscriber.New(b.open(name), subscriber.WithStore(db), subscriber.WithLogger(slog.New(slog.DiscardHandler)))
 		s.HandleFunc("test", nil, func(_ context.Context, req *subscriber.Request) (subscriber.Message, error) {
+			defer handled.Add(1)
 			key, err := keyOf(req.Message)
 			mu.Lock()
 			defer mu.Unlock()
-			// AMQP confirms no ack, so a message whose ack crossed a handover may come again.
-			if slices.Contains(got[key], string(req.Body)) {
-				repeats.Add(1)
-			} else {
-				got[key] = append(got[key], string(req.Body))
-				handled.Add(1)
-			}
+			got[key] = append(got[key], string(req.Body))
 			return subscriber.Message{}, err
 		}, subscriber.Key(keyOf), subscriber.MaxConcurrency(8))
 		ctx, cancel := context.WithCancel(b.Context())
@@ -71,5 +66,4 @@ func (b broker) keysThroughHandovers() {
 	subscribertest.Eventually(b, "all are handled", func() bool { return handled.Load() >= n })
 	stopOlder()
 	expect.Equal(b, "the messages of each key", got, want)
-	expect.Between(b, "repeats", repeats.Load(), 0, n/10)
 }

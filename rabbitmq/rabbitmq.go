@@ -163,7 +163,7 @@ func (q *Queue) StopPrefetch() {
 	in := q.in
 	q.mu.Unlock()
 	if in != nil {
-		in.conn.close()
+		in.close()
 	}
 }
 

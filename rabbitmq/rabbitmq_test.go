@@ -63,6 +63,7 @@ func testNode(t *testing.T, node *testenv.RabbitMQServer) {
 	}
 	for _, kind := range kinds {
 		tests["Prefetch/"+kind] = func(b broker) { b.prefetch(kind) }
+		tests["AcksBeforeClose/"+kind] = func(b broker) { b.acksBeforeClose(kind) }
 		tests["Stale/"+kind] = func(b broker) { b.stale(kind) }
 		tests["SingleActive/"+kind] = func(b broker) { b.singleActive(kind) }
 		tests["BlockingBesideFast/"+kind] = func(b broker) { b.blockingBesideFast(kind) }

@@ -44,6 +44,7 @@ type receiver struct {
 	buffer   []*receipt // in the order of delivery
 	held     int        // handed out, and neither settled nor parked
 	parked   int        // released with a delay that no wait queue could keep
+	lastAck  time.Time
 	// outgrown means that a larger prefetch is needed, and takes a new connection.
 	outgrown bool
 	// staleArrival is when the first message that was found stale had arrived, or zero.
@@ -68,7 +69,7 @@ func (r *receiver) receive(ctx context.Context, limit int) ([]*subscriber.Delive
 		}
 		got, err := r.take(limit)
 		if errors.Is(err, errStartOver) {
-			r.conn.close()
+			r.close()
 		}
 		if len(got) > 0 || err != nil {
 			return got, err
