@@ -31,7 +31,7 @@ const directoryTimeout = 200 * time.Millisecond
 // which holds messages too, the mode and the owner of the file.
 func fileURI(path string) string {
 	escape := func(s string) string { return strings.ReplaceAll(url.QueryEscape(s), "+", "%20") }
-	return "file:" + escape(path) + "?modeof=" + escape(path)
+	return "file:" + escape(path) + "?vfs=" + fileSystemName() + "&modeof=" + escape(path)
 }
 
 // connect opens a connection to a file that exists, and reports its format.

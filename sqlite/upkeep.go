@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ncruces/go-sqlite3"
+	"github.com/ncruces/go-sqlite3/vfs"
 
 	"github.com/subscriber/subscriber/internal/wake"
 )
@@ -71,7 +72,13 @@ func (w *writer) stopUpkeep() {
 // only once all of it is copied, so the writer has to wait for the rest.
 // What fails is tried again when the log has grown.
 func (f *file) checkpoint() {
-	_ = f.withReader(f.lifetime, func(c *conn) { c.fail(c.checkpoint(sqlite3.CHECKPOINT_PASSIVE)) })
+	_ = f.withReader(f.lifetime, func(c *conn) {
+		c.fail(c.checkpoint(sqlite3.CHECKPOINT_PASSIVE))
+		// SQLite syncs the file only when nothing is left to copy, which would leave all that to the writer.
+		if copied, err := c.osFile(sqlite3.FCNTL_FILE_POINTER); err == nil {
+			c.fail(copied.Sync(vfs.SYNC_NORMAL))
+		}
+	})
 	_ = f.withWriter(f.lifetime, func(w *writer) {
 		if isFull(w.conn.checkpoint(sqlite3.CHECKPOINT_PASSIVE)) {
 			w.makeRoom()

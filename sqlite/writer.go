@@ -139,6 +139,7 @@ func (w *writer) begin(lock bool) {
 func (w *writer) commit() error {
 	if w.writing() {
 		w.clock.save(w.conn)
+		w.conn.commitGathered()
 	}
 	err := w.conn.finish()
 	if err != nil {
