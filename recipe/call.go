@@ -23,7 +23,7 @@ const maxOutput = 128 << 20
 var errDeadline = errors.New("the run passed its deadline")
 
 // call makes an attempt at a step, an undo or the unrecoverable handler, and commits its result.
-func (w *worker) call(run *flow.Run) (flow.Run, flow.Task) {
+func (w *worker) call(run *flow.Run) flow.Task {
 	c := w.recipe.callAt(run.Place())
 	w.mu.Lock()
 	ctx := w.calls

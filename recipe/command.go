@@ -94,7 +94,7 @@ func (e *Engine) commanded(ctx context.Context, before, after *flow.Run) {
 	if w := e.local.holder(after.ID); w != nil && after.Interrupted() {
 		run := *after
 		run.Log = slices.Clip(run.Log)
-		go w.notice(run)
+		go w.notice(&run)
 	}
 	e.committed(ctx, before, after)
 }

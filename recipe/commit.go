@@ -24,27 +24,31 @@ type proposal struct {
 }
 
 // commit applies an event and stores the result, inside tx if that is not nil.
-// It returns the run and the next task. It waits out an outage of the store,
+// It returns the next task. It waits out an outage of the store,
 // because the work is done and a repeated compare-and-swap cannot apply twice.
-func (w *worker) commit(event flow.Event, tx store.OwnedTx) (flow.Run, flow.Task) {
+func (w *worker) commit(event flow.Event, tx store.OwnedTx) flow.Task {
 	w.mu.Lock()
-	defer w.mu.Unlock()
+	defer func() {
+		w.seen = w.run
+		w.mu.Unlock()
+	}()
 	ctx := w.scheduler.stages.Settling
+	p := &w.proposed
 	var unanswered []proposal // those that may have been applied
 	for {
-		p, joined := w.propose(event)
+		joined := w.propose(event)
 		if !p.effects.Write {
-			return w.adopt(p, p.run)
+			return w.adopt(p, &p.run)
 		}
 		w.commits++
 		p.run.Stamp = w.holder + "." + strconv.Itoa(w.commits)
-		lostReply, err := w.write(ctx, &p, tx)
+		lostReply, err := w.write(ctx, p, tx)
 		joined.done()
 		if err == nil {
-			return w.adopt(p, p.run)
+			return w.adopt(p, &p.run)
 		}
 		if lostReply {
-			unanswered = append(unanswered, p)
+			unanswered = append(unanswered, *p)
 		}
 
 		returned, isCall := event.(flow.Returned)
@@ -56,25 +60,33 @@ func (w *worker) commit(event flow.Event, tx store.OwnedTx) (flow.Run, flow.Task
 			continue
 		default:
 			w.logger(&w.run).Error("cannot store the run; another worker will take it up", "error", err)
-			return w.run, flow.NoTask
+			return flow.NoTask
 		}
 
-		// Someone has written: another process, or this worker without hearing of it.
-		stored, err := w.reload(ctx)
-		if err != nil {
-			return w.run, flow.NoTask
+		if task, again := w.resolveConflict(ctx, event, tx != nil, unanswered); !again {
+			return task
 		}
-		for _, p := range unanswered {
-			if stored.Stamp == p.run.Stamp && (stored.Holder == w.holder || p.run.Holder == "") {
-				return w.adopt(p, stored)
-			}
-		}
-		if stored.Holder != w.holder {
-			w.reportLate(ctx, event, tx != nil, stored.Place(), unanswered)
-			return w.run, flow.NoTask
-		}
-		w.run = stored
 	}
+}
+
+// resolveConflict finds out who has written the run: another process, or this worker
+// without hearing of it. again means that the event must be applied to the run as it is now.
+func (w *worker) resolveConflict(ctx context.Context, event flow.Event, inTx bool, unanswered []proposal) (_ flow.Task, again bool) {
+	stored, err := w.reload(ctx)
+	if err != nil {
+		return flow.NoTask, false
+	}
+	for _, p := range unanswered {
+		if stored.Stamp == p.run.Stamp && (stored.Holder == w.holder || p.run.Holder == "") {
+			return w.adopt(&p, &stored), false
+		}
+	}
+	if stored.Holder != w.holder {
+		w.reportLate(ctx, event, inTx, stored.Place(), unanswered)
+		return flow.NoTask, false
+	}
+	w.run = stored
+	return flow.NoTask, true
 }
 
 func (w *worker) env() flow.Env {
@@ -99,18 +111,18 @@ func (e *Engine) othersFinishRuns(ctx context.Context, recipe string) bool {
 	return err != nil || latest != nil && e.now().Sub(latest.Changed) < flow.Patience
 }
 
-// propose applies an event. If that ends a child, and a sibling is about to wake
-// the parent, the child joins that wake-up, whose done must be called after the write.
-func (w *worker) propose(event flow.Event) (p proposal, joined *wakeUp) {
-	env := w.env()
+// propose applies an event, into w.proposed. If that ends a child, and a sibling is about
+// to wake the parent, the child joins that wake-up, whose done must be called after the write.
+func (w *worker) propose(event flow.Event) (joined *wakeUp) {
+	p, env := &w.proposed, w.env()
 	p.run, p.effects, _ = flow.Apply(w.run, event, env) // only commands are refused
 	if p.effects.Task != flow.WakeParent || !p.effects.Write || w.wakeUp != nil {
-		return p, nil
+		return nil
 	}
 	shared, isNew := w.engine.families.join(p.run.Family, p.run.State != flow.Done)
 	if isNew {
 		w.wakeUp = shared
-		return p, nil
+		return nil
 	}
 	ending := p.effects
 	p.run, p.effects, _ = flow.Apply(p.run, flow.ParentTold{}, env)
@@ -118,7 +130,7 @@ func (w *worker) propose(event flow.Event) (p proposal, joined *wakeUp) {
 		p.effects.Op, p.effects.After = ending.Op, ending.After
 	}
 	p.effects.Write = true
-	return p, shared
+	return shared
 }
 
 // write repeats a write until the store has answered it. A transaction gets one try.
@@ -183,7 +195,7 @@ func (w *worker) reload(ctx context.Context) (flow.Run, error) {
 }
 
 // adopt goes on from a proposal that the store has taken, and may since have added to.
-func (w *worker) adopt(p proposal, stored flow.Run) (flow.Run, flow.Task) {
+func (w *worker) adopt(p *proposal, stored *flow.Run) flow.Task {
 	if p.effects.Write {
 		w.engine.committed(w.scheduler.stages.Settling, &w.run, &p.run)
 	}
@@ -200,19 +212,19 @@ func (w *worker) adopt(p proposal, stored flow.Run) (flow.Run, flow.Task) {
 		w.calls, w.interrupt = context.WithCancelCause(w.lease.Context()) // a cancel must not stop the undos
 	}
 	w.update(stored)
-	return stored, p.effects.Task
+	return p.effects.Task
 }
 
 // update takes a later version of the run, and stops the step if it was cancelled. The caller holds w.mu.
-func (w *worker) update(run flow.Run) {
-	w.run = run
+func (w *worker) update(run *flow.Run) {
+	w.run = *run
 	if run.Interrupted() {
 		w.interrupt(ErrCancelled)
 	}
 }
 
 // notice tells the worker of a change that another goroutine has made to its run.
-func (w *worker) notice(run flow.Run) {
+func (w *worker) notice(run *flow.Run) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if run.Version > w.run.Version && run.Holder == w.holder && w.run.Holder == w.holder {
@@ -237,7 +249,7 @@ func (w *worker) extend(ctx context.Context) (flow.Run, error) {
 		if err != nil {
 			return w.run, err
 		}
-		w.update(stored)
+		w.update(&stored)
 	}
 	return w.run, nil
 }

@@ -86,7 +86,7 @@ func (s *scheduler) takeSlot(fresh *proposal) *slots {
 func (s *scheduler) startHeld(h *heldStart, began time.Time, result error) {
 	switch {
 	case result == nil:
-		w := s.newWorker(h.run, h.slots, began) // before a Wait can look for it
+		w := s.newWorker(&h.run, h.slots, began) // before a Wait can look for it
 		go func() {
 			defer s.finish(w.slots)
 			w.work()
@@ -97,7 +97,7 @@ func (s *scheduler) startHeld(h *heldStart, began time.Time, result error) {
 		go func() {
 			defer s.finish(h.slots)
 			if s.wasCreated(h.run.ID, h.run.Holder) {
-				s.newWorker(h.run, h.slots, began).work()
+				s.newWorker(&h.run, h.slots, began).work()
 			}
 		}()
 	}

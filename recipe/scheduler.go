@@ -164,7 +164,8 @@ func (s *scheduler) claim(queues map[string]*slots) (time.Duration, error) {
 			wait = min(wait, max(queue.ask.Interval, 5*time.Millisecond))
 		}
 	}
-	for _, record := range claimed.Records {
+	for i := range claimed.Records {
+		record := &claimed.Records[i]
 		queue := queues[record.Queue]
 		if queue == nil { // from an earlier claim, whose answer was lost
 			queue = newSlots(record.Queue, 0, Limit{})
@@ -176,18 +177,25 @@ func (s *scheduler) claim(queues map[string]*slots) (time.Duration, error) {
 }
 
 // work runs in a goroutine of its own, for a record that was claimed after the given time.
-func (s *scheduler) work(record store.Record, queue *slots, claimed time.Time) {
+func (s *scheduler) work(record *store.Record, queue *slots, claimed time.Time) {
 	defer s.finish(queue)
 	if timetable := s.engine.timetables[record.Queue]; timetable != nil {
-		s.engine.tick(s.stages.Settling, timetable, record)
+		s.engine.tick(s.stages.Settling, timetable, *record)
 		return
 	}
-	run, err := flow.Decode(record)
+	if w := s.takeOver(record, queue, claimed); w != nil {
+		w.work()
+	}
+}
+
+// takeOver returns a worker for a claimed record, or nil if it is no run that this release can read.
+func (s *scheduler) takeOver(record *store.Record, queue *slots, claimed time.Time) *worker {
+	run, err := flow.Decode(*record)
 	if err != nil {
-		s.leaveAlone(record, err)
-		return
+		s.leaveAlone(*record, err)
+		return nil
 	}
-	s.newWorker(run, queue, claimed).work()
+	return s.newWorker(&run, queue, claimed)
 }
 
 // leaveAlone gives back, as it was, a run that a later release may be able to read.

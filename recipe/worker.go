@@ -28,9 +28,12 @@ type worker struct {
 	holder    string
 	lease     lease.Lease
 
-	// These belong to the goroutine that works.
+	// These belong to the goroutine that works. The first three are large, and
+	// on its stack they would make that grow for every run.
+	seen           flow.Run // the run after the latest commit, which tasks read without the lock
+	proposed       proposal
+	outgoing       [1]store.Write
 	commits        int
-	outgoing       [1]store.Write // the latest write, kept here to spare each step an allocation
 	input          any            // the run's input as a Go step has last decoded it
 	hasLargeOutput bool           // it holds the engine's lock of that name
 	wakeUp         *wakeUp        // the wake-up of its parent that it has taken on for its siblings too
@@ -43,9 +46,9 @@ type worker struct {
 }
 
 // newWorker takes over a run whose lease began after claimed.
-func (s *scheduler) newWorker(run flow.Run, slots *slots, claimed time.Time) *worker {
+func (s *scheduler) newWorker(run *flow.Run, slots *slots, claimed time.Time) *worker {
 	e := s.engine
-	w := &worker{engine: e, scheduler: s, recipe: e.recipes[run.Recipe], slots: slots, holder: run.Holder, run: run, mu: wake.NewLock()}
+	w := &worker{engine: e, scheduler: s, recipe: e.recipes[run.Recipe], slots: slots, holder: run.Holder, run: *run, mu: wake.NewLock()}
 	ctx := context.WithValue(telemetry.Extract(s.stages.Working, run.Trace), correlationKey{}, run.Correlation)
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -56,9 +59,9 @@ func (s *scheduler) newWorker(run flow.Run, slots *slots, claimed time.Time) *wo
 }
 
 func (w *worker) work() {
-	run, task := w.commit(flow.Claimed{}, nil)
-	for task != flow.NoTask {
-		run, task = w.do(task, &run)
+	run := &w.seen
+	for task := w.commit(flow.Claimed{}, nil); task != flow.NoTask; {
+		task = w.do(task, run)
 	}
 	w.lease.Stop()
 	if w.slots.visiting && run.Queue != w.slots.ask.Queue {
@@ -66,12 +69,12 @@ func (w *worker) work() {
 	}
 	w.engine.local.release(run.ID, w)
 	if w.wakeUp != nil { // the run is lost to this worker, but its siblings still rely on this wake-up
-		_ = w.wakeParent(&run)
+		_ = w.wakeParent(run)
 	}
 }
 
 // do does a task and commits its result.
-func (w *worker) do(task flow.Task, run *flow.Run) (flow.Run, flow.Task) {
+func (w *worker) do(task flow.Task, run *flow.Run) flow.Task {
 	// A process that was frozen must not go on with what another may have taken over.
 	if !w.lease.Held() || w.lease.Context().Err() != nil {
 		return w.commit(flow.Postponed{}, nil)
@@ -111,7 +114,7 @@ func (w *worker) perform(ctx context.Context, task flow.Task, run *flow.Run) (fl
 }
 
 // postpone is for failures that are not the run's own, which never make it dead.
-func (w *worker) postpone(run *flow.Run, err error) (flow.Run, flow.Task) {
+func (w *worker) postpone(run *flow.Run, err error) flow.Task {
 	w.logger(run).Warn("the run will be taken up again", "error", w.engine.runner.Cause(err))
 	return w.commit(flow.Postponed{After: health.StoreBackoff.MaxBackoff}, nil)
 }
