@@ -61,7 +61,9 @@ func leasing(c store.Claim, search search, records *[]store.Record) statement {
 	var queues []string
 	var maxima, concurrencies []int64
 	var intervals []time.Duration
+	most := 0
 	for _, ask := range c.Asks {
+		most += ask.Max
 		queues = append(queues, ask.Queue)
 		maxima = append(maxima, int64(ask.Max))
 		concurrencies = append(concurrencies, int64(ask.Concurrency))
@@ -69,9 +71,9 @@ func leasing(c store.Claim, search search, records *[]store.Record) statement {
 	}
 	horizon := c.Horizon(time.Time{}).Sub(time.Time{})
 	if c.Recover {
-		return collect(records, `SELECT * FROM subscriber_recover($1, $2, $3, $4, $5)`, c.Holder, c.Lease, horizon, queues, c.KeepDue)
+		return collect(records, most, `SELECT * FROM subscriber_recover($1, $2, $3, $4, $5)`, c.Holder, c.Lease, horizon, queues, c.KeepDue)
 	}
-	return collect(records, `SELECT * FROM subscriber_claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
+	return collect(records, most, `SELECT * FROM subscriber_claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
 		c.Holder, c.Lease, horizon, int64(store.MaxClaimBytes), queues, maxima, concurrencies, intervals, search.levels, search.floors)
 }
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/subscriber/subscriber/internal/storeio"
 	"github.com/subscriber/subscriber/store"
 )
 
@@ -16,10 +17,10 @@ func fields(r *store.Record) []any {
 	}
 }
 
-// collect returns a statement whose rows are appended to records.
-func collect(records *[]store.Record, sql string, args ...any) statement {
+// collect returns a statement whose rows, of which there are up to about most, are appended to records.
+func collect(records *[]store.Record, most int, sql string, args ...any) statement {
 	var r store.Record
-	return statement{sql: sql, args: args, into: fields(&r), eachRow: func() { *records = append(*records, r) }}
+	return statement{sql: sql, args: args, into: fields(&r), eachRow: func() { *records = storeio.Append(*records, &r, most) }}
 }
 
 // notText reports whether no record could hold s. The server would answer it with an error.
@@ -38,7 +39,7 @@ func (s *Store) Peek(ctx context.Context, ids ...string) ([]store.Record, error)
 func get(ctx context.Context, run runner, ids []string, withLog bool) ([]store.Record, error) {
 	var stored []store.Record
 	possible := slices.DeleteFunc(slices.Clone(ids), notText)
-	if err := run(ctx, collect(&stored, `SELECT * FROM subscriber_get($1, $2)`, possible, withLog)); err != nil {
+	if err := run(ctx, collect(&stored, len(possible), `SELECT * FROM subscriber_get($1, $2)`, possible, withLog)); err != nil {
 		return nil, err
 	}
 	positions := make(map[string]int, len(stored))
@@ -91,7 +92,7 @@ func (s *Store) List(ctx context.Context, f store.Filter) ([]store.Record, error
 	var page []store.Record
 	sql := `SELECT ` + recordColumns + ` FROM subscriber_records_v2 r, (SELECT $5) options (with_log)` + where +
 		` ORDER BY changed DESC, id DESC LIMIT $6`
-	if err := s.search(ctx, collect(&page, sql, args...)); err != nil {
+	if err := s.search(ctx, collect(&page, f.Limit, sql, args...)); err != nil {
 		return nil, err
 	}
 	return page, nil

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -43,15 +45,22 @@ func (st statement) read(rows rows) error {
 }
 
 // encode returns the arguments in one of the server's formats, and their types. Null is nil.
-func (st statement) encode(types *pgtype.Map, format int16) (values [][]byte, oids []uint32, err error) {
+// They are written to buffer, which grows as needed.
+func (st statement) encode(types *pgtype.Map, format int16, buffer *[]byte) (values [][]byte, oids []uint32, err error) {
+	*buffer = slices.Grow((*buffer)[:0], 1) // with no buffer at all, an empty string would be taken for null
 	for _, arg := range st.args {
 		t, ok := types.TypeForValue(arg)
 		if !ok {
 			return nil, nil, fmt.Errorf("%T has no type in SQL", arg)
 		}
-		value, err := types.Encode(t.OID, format, arg, []byte{})
+		extended, err := types.Encode(t.OID, format, arg, *buffer)
 		if err != nil {
 			return nil, nil, err
+		}
+		var value []byte
+		if extended != nil {
+			value = extended[len(*buffer):]
+			*buffer = extended
 		}
 		values = append(values, value)
 		oids = append(oids, t.OID)
@@ -82,13 +91,17 @@ func (s *Store) transact(ctx context.Context, statements ...statement) error {
 	return explain(err)
 }
 
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
 // pipeline prepares statements only on a direct connection, since a pooler would lose them.
 func pipeline(ctx context.Context, conn *pgx.Conn, statements []statement, direct bool) error {
 	binary := []int16{pgtype.BinaryFormatCode}
+	buffer := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
 	var batch pgconn.Batch
 	batch.ExecParams("BEGIN ISOLATION LEVEL READ COMMITTED", nil, nil, nil, nil)
 	for _, st := range statements {
-		values, oids, err := st.encode(conn.TypeMap(), pgtype.BinaryFormatCode)
+		values, oids, err := st.encode(conn.TypeMap(), pgtype.BinaryFormatCode, buffer)
 		if err != nil {
 			return err
 		}

@@ -65,7 +65,7 @@ func pgxRunner(tx pgx.Tx) runner {
 func sqlRunner(tx *sql.Tx) runner {
 	types := pgtype.NewMap()
 	return func(ctx context.Context, st statement) error {
-		values, _, err := st.encode(types, pgtype.TextFormatCode)
+		values, _, err := st.encode(types, pgtype.TextFormatCode, new([]byte))
 		if err != nil {
 			return err
 		}

@@ -66,11 +66,11 @@ func writeBatch(ctx context.Context, run runner, sender string, batch []store.Wr
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, position := range conflicts {
-		results[position-1] = store.ErrConflict
+	for _, n := range conflicts {
+		results[n-1] = store.ErrConflict
 	}
-	for _, position := range busy {
-		results[position-1] = store.ErrBusy
+	for _, n := range busy {
+		results[n-1] = store.ErrBusy
 	}
 	return results, notices, nil
 }
@@ -90,36 +90,36 @@ func writeArgs(sender string, batch []store.Write) []any {
 	c := columns{ids: make([]string, len(batch))}
 	createdKeys := map[string]bool{}
 	for i := range batch {
-		w := &batch[i]
+		w, at := &batch[i], position{i, len(batch)}
 		op := opNames[w.Op]
 		if w.Op == store.Put && w.Version == 0 {
 			op = "create"
-			set(&c.kinds, i, w.Kind)
-			set(&c.names, i, w.Name)
-			set(&c.parents, i, w.Parent)
-			set(&c.repeatedKeys, i, createdKeys[w.Key])
+			set(&c.kinds, at, w.Kind)
+			set(&c.names, at, w.Name)
+			set(&c.parents, at, w.Parent)
+			set(&c.repeatedKeys, at, createdKeys[w.Key])
 			createdKeys[w.Key] = w.Key != ""
 		}
 		c.ids[i] = w.ID
-		set(&c.ops, i, op)
-		set(&c.versions, i, w.Version)
+		set(&c.ops, at, op)
+		set(&c.versions, at, w.Version)
 		if w.Op == store.Put {
-			set(&c.states, i, w.State)
-			set(&c.queues, i, w.Queue)
-			set(&c.priorities, i, int64(min(max(w.Priority, 0), store.MaxPriority)))
-			set(&c.holders, i, w.Holder)
-			set(&c.keys, i, w.Key)
+			set(&c.states, at, w.State)
+			set(&c.queues, at, w.Queue)
+			set(&c.priorities, at, int64(min(max(w.Priority, 0), store.MaxPriority)))
+			set(&c.holders, at, w.Holder)
+			set(&c.keys, at, w.Key)
 		}
 		if w.Op == store.Put || w.Op == store.Renew {
-			set(&c.delays, i, microseconds(w.After))
+			set(&c.delays, at, microseconds(w.After))
 		}
 		if w.Op == store.Put || w.Op == store.Patch {
-			set(&c.attempts, i, int64(w.Attempts))
+			set(&c.attempts, at, int64(w.Attempts))
 			if w.Data != nil {
-				place(&c.data, i, w.Data)
+				place(&c.data, at, w.Data)
 			}
 			if len(w.Append) > 0 {
-				place(&c.entries, i, w.Append)
+				place(&c.entries, at, w.Append)
 			}
 		}
 	}
@@ -129,18 +129,23 @@ func writeArgs(sender string, batch []store.Write) []any {
 	}
 }
 
+// A position is that of a write in its batch.
+type position struct{ index, of int }
+
 // set leaves a zero value out, since the server reads the missing end of a column as zeros.
-func set[T comparable](column *[]T, i int, value T) {
+func set[T comparable](column *[]T, at position, value T) {
 	var zero T
 	if value != zero {
-		place(column, i, value)
+		place(column, at, value)
 	}
 }
 
-// place adds a column's value at position i, after zeros for the positions that were left out.
-func place[T any](column *[]T, i int, value T) {
-	*column = append(*column, make([]T, i-len(*column))...)
-	*column = append(*column, value)
+// place adds a column's value after zeros for the positions that were left out.
+func place[T any](column *[]T, at position, value T) {
+	if *column == nil {
+		*column = make([]T, 0, at.of)
+	}
+	*column = append((*column)[:at.index], value)
 }
 
 // microseconds rounds away from zero to what the server can hold, so that a duration keeps its sign.

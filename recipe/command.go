@@ -37,7 +37,7 @@ func (e *Engine) commandWith(ctx context.Context, records store.Records, id stri
 		if err != nil || !effects.Write {
 			return change{before, after}, err
 		}
-		err = records.Write(ctx, after.Encode(effects))[0]
+		err = records.Write(ctx, after.Encode(effects, nil))[0]
 		switch {
 		case err == nil && announce:
 			e.commanded(ctx, &before, &after)
@@ -69,7 +69,7 @@ func (e *Engine) commandAll(ctx context.Context, ids []string, family string, ev
 				children = append(children, before)
 				continue
 			}
-			writes = append(writes, after.Encode(effects))
+			writes = append(writes, after.Encode(effects, nil))
 			changes = append(changes, change{before, after})
 		}
 		results := e.storage.Write(ctx, writes...)

@@ -7,13 +7,13 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/flow"
 	"github.com/subscriber/subscriber/internal/health"
 	"github.com/subscriber/subscriber/internal/outcome"
 	"github.com/subscriber/subscriber/internal/storeio"
-	"github.com/subscriber/subscriber/queue"
 	"github.com/subscriber/subscriber/store"
 )
 
@@ -23,32 +23,59 @@ type proposal struct {
 	effects flow.Effects
 }
 
+func (p *proposal) apply(run *flow.Run, event flow.Event, env flow.Env) {
+	p.run, p.effects, _ = flow.Apply(*run, event, env) // only commands are refused
+}
+
+// A draft is the memory for one commit. Drafts are reused, since each step needs one,
+// and on the stack it would make that grow for every run.
+type draft struct {
+	proposal
+	write [1]store.Write
+	// unanswered has the proposals that may have been applied. The store may still be reading their bytes.
+	unanswered []proposal
+}
+
+var drafts = sync.Pool{New: func() any { return new(draft) }}
+
+func (d *draft) recycle() {
+	if d.unanswered == nil {
+		data := d.write[0].Data
+		*d = draft{}
+		d.write[0].Data = data
+		drafts.Put(d)
+	}
+}
+
 // commit applies an event and stores the result, inside tx if that is not nil.
 // It returns the next task. It waits out an outage of the store,
 // because the work is done and a repeated compare-and-swap cannot apply twice.
 func (w *worker) commit(event flow.Event, tx store.OwnedTx) flow.Task {
 	w.mu.Lock()
-	defer func() {
-		w.seen = w.run
-		w.mu.Unlock()
-	}()
+	defer w.mu.Unlock()
+	if w.newer != nil {
+		w.run = *w.newer
+		w.newer = nil
+	}
 	ctx := w.scheduler.stages.Settling
-	p := &w.proposed
-	var unanswered []proposal // those that may have been applied
+	d := drafts.Get().(*draft)
+	defer d.recycle()
+	p := &d.proposal
 	for {
-		joined := w.propose(event)
+		joined := w.propose(event, p)
 		if !p.effects.Write {
 			return w.adopt(p, &p.run)
 		}
 		w.commits++
 		p.run.Stamp = w.holder + "." + strconv.Itoa(w.commits)
-		lostReply, err := w.write(ctx, p, tx)
+		lostReply, err := w.write(ctx, d, tx)
 		joined.done()
+		if lostReply {
+			d.unanswered = append(d.unanswered, *p)
+			d.write[0].Data = nil
+		}
 		if err == nil {
 			return w.adopt(p, &p.run)
-		}
-		if lostReply {
-			unanswered = append(unanswered, *p)
 		}
 
 		returned, isCall := event.(flow.Returned)
@@ -63,7 +90,7 @@ func (w *worker) commit(event flow.Event, tx store.OwnedTx) flow.Task {
 			return flow.NoTask
 		}
 
-		if task, again := w.resolveConflict(ctx, event, tx != nil, unanswered); !again {
+		if task, again := w.resolveConflict(ctx, event, tx != nil, d.unanswered); !again {
 			return task
 		}
 	}
@@ -111,11 +138,11 @@ func (e *Engine) othersFinishRuns(ctx context.Context, recipe string) bool {
 	return err != nil || latest != nil && e.now().Sub(latest.Changed) < flow.Patience
 }
 
-// propose applies an event, into w.proposed. If that ends a child, and a sibling is about
-// to wake the parent, the child joins that wake-up, whose done must be called after the write.
-func (w *worker) propose(event flow.Event) (joined *wakeUp) {
-	p, env := &w.proposed, w.env()
-	p.run, p.effects, _ = flow.Apply(w.run, event, env) // only commands are refused
+// propose fills in p for an event. If that ends a child, and a sibling is about to wake
+// the parent, the child joins that wake-up, whose done must be called after the write.
+func (w *worker) propose(event flow.Event, p *proposal) (joined *wakeUp) {
+	env := w.env()
+	p.apply(&w.run, event, env)
 	if p.effects.Task != flow.WakeParent || !p.effects.Write || w.wakeUp != nil {
 		return nil
 	}
@@ -125,7 +152,7 @@ func (w *worker) propose(event flow.Event) (joined *wakeUp) {
 		return nil
 	}
 	ending := p.effects
-	p.run, p.effects, _ = flow.Apply(p.run, flow.ParentTold{}, env)
+	p.apply(&p.run, flow.ParentTold{}, env)
 	if p.effects.Op != store.Put {
 		p.effects.Op, p.effects.After = ending.Op, ending.After
 	}
@@ -135,24 +162,24 @@ func (w *worker) propose(event flow.Event) (joined *wakeUp) {
 
 // write repeats a write until the store has answered it. A transaction gets one try.
 // lostReply says that a try may have been applied, whatever the last one's answer is.
-func (w *worker) write(ctx context.Context, p *proposal, tx store.OwnedTx) (lostReply bool, err error) {
-	if p.effects.GainsUndo && w.run.Family != "" {
+func (w *worker) write(ctx context.Context, d *draft, tx store.OwnedTx) (lostReply bool, err error) {
+	if d.effects.GainsUndo && w.run.Family != "" {
 		err := health.Outlast(ctx, func() error { return w.engine.reportUndo(ctx, &w.run) })
 		if err != nil {
 			return false, err
 		}
 	}
-	w.outgoing[0] = p.run.Encode(p.effects)
+	d.write[0] = d.run.Encode(d.effects, d.write[0].Data)
 	if tx != nil {
-		err = w.writeIn(ctx, tx, w.outgoing[0])
+		err = w.writeIn(ctx, tx, d.write[0])
 		return !errors.Is(err, store.ErrConflict), err
 	}
 	tries := 0
 	err = health.Outlast(ctx, func() error {
 		tries++
-		return w.engine.storage.Write(ctx, w.outgoing[:]...)[0]
+		return w.engine.storage.Write(ctx, d.write[:]...)[0]
 	})
-	return tries > 1, err
+	return tries > 1 || !health.Answered(err), err
 }
 
 func (w *worker) writeIn(ctx context.Context, tx store.OwnedTx, write store.Write) error {
@@ -211,47 +238,9 @@ func (w *worker) adopt(p *proposal, stored *flow.Run) flow.Task {
 	if w.calls.Err() != nil && !stored.Interrupted() {
 		w.calls, w.interrupt = context.WithCancelCause(w.lease.Context()) // a cancel must not stop the undos
 	}
-	w.update(stored)
+	w.run = *stored
+	w.stopIfInterrupted(stored)
 	return p.effects.Task
-}
-
-// update takes a later version of the run, and stops the step if it was cancelled. The caller holds w.mu.
-func (w *worker) update(run *flow.Run) {
-	w.run = *run
-	if run.Interrupted() {
-		w.interrupt(ErrCancelled)
-	}
-}
-
-// notice tells the worker of a change that another goroutine has made to its run.
-func (w *worker) notice(run *flow.Run) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if run.Version > w.run.Version && run.Holder == w.holder && w.run.Holder == w.holder {
-		w.update(run)
-	}
-}
-
-// extend renews the lease in the store, and returns the run.
-func (w *worker) extend(ctx context.Context) (flow.Run, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for w.run.Holder == w.holder {
-		renewal := store.Write{Op: store.Renew, Record: store.Record{ID: flow.IDPrefix + w.run.ID, Version: w.run.Version}, After: w.engine.Lease}
-		err := w.engine.storage.Write(ctx, renewal)[0]
-		if !errors.Is(err, store.ErrConflict) {
-			return w.run, err
-		}
-		stored, err := w.engine.storage.load(ctx, w.run.ID)
-		if errors.Is(err, subscriber.ErrNotFound) || err == nil && stored.Holder != w.holder {
-			return w.run, queue.ErrLeaseLost
-		}
-		if err != nil {
-			return w.run, err
-		}
-		w.update(&stored)
-	}
-	return w.run, nil
 }
 
 // reportLate keeps a worker's own trouble from costing the run an attempt, once another has taken it over.

@@ -20,7 +20,7 @@ func (e *Engine) newRun(ctx context.Context, recipe *preparedRecipe, seed flow.S
 	}
 	env := e.env(run.Recipe)
 	run.Created, run.Changed = env.Now, env.Now
-	p.run, p.effects, _ = flow.Apply(run, flow.Started{Delay: delay}, env) // only commands are refused
+	p.apply(&run, flow.Started{Delay: delay}, env)
 	return p
 }
 
@@ -34,34 +34,30 @@ func (e *Engine) create(ctx context.Context, records store.Records, fresh propos
 	}
 }
 
-// A heldStart is a run that is created as held by this process, which saves its claim.
-type heldStart struct {
-	run   flow.Run
-	slots *slots
-}
-
-// createAll stores new runs and returns the result for each. Those for which a worker here has room begin at once.
+// createAll stores new runs and returns the result for each. Those for which a
+// worker here has room are created as held, which saves their claims, and begin at once.
 func (e *Engine) createAll(ctx context.Context, records store.Records, runs ...proposal) []error {
 	s := e.main.Load()
 	began := time.Now()
 	writes := make([]store.Write, len(runs))
-	held := make([]heldStart, len(runs))
+	workers := make([]*worker, len(runs))
 	for i, p := range runs {
+		run := &p.run
 		if s != nil && records == e.storage {
-			held[i].slots = s.takeSlot(&p)
+			workers[i] = s.reserveWorker(&p)
 		}
-		if held[i].slots != nil {
-			p.run.Lease(e.storage.claimer.NewHolder())
+		if w := workers[i]; w != nil {
+			run = &w.run
+			run.Lease(e.storage.claimer.NewHolder())
 			p.effects.After = e.Lease
 		}
-		writes[i] = p.run.Encode(p.effects)
-		held[i].run = p.run
+		writes[i] = run.Encode(p.effects, nil)
 	}
 	results := records.Write(ctx, writes...)
 	for i, err := range results {
 		switch {
-		case held[i].slots != nil:
-			s.startHeld(&held[i], began, err)
+		case workers[i] != nil:
+			s.startHeld(workers[i], began, err)
 		case s != nil && err == nil:
 			s.expectDueIn(writes[i].After)
 		}
@@ -69,8 +65,8 @@ func (e *Engine) createAll(ctx context.Context, records store.Records, runs ...p
 	return results
 }
 
-// takeSlot returns the slots of which it has taken one for a new run, or nil if the run must be claimed.
-func (s *scheduler) takeSlot(fresh *proposal) *slots {
+// reserveWorker returns a worker with a slot for a new run, or nil if the run must be claimed.
+func (s *scheduler) reserveWorker(fresh *proposal) *worker {
 	slots := s.engine.queues[fresh.run.Queue]
 	if slots == nil || fresh.effects.After != 0 || fresh.run.StoreKey != "" || !s.tryBegin() {
 		return nil
@@ -79,25 +75,26 @@ func (s *scheduler) takeSlot(fresh *proposal) *slots {
 		s.finish(nil)
 		return nil
 	}
-	return slots
+	return s.newWorker(&fresh.run, slots)
 }
 
 // startHeld works on a run whose creation has had this result, or frees its slot.
-func (s *scheduler) startHeld(h *heldStart, began time.Time, result error) {
+func (s *scheduler) startHeld(w *worker, began time.Time, result error) {
 	switch {
 	case result == nil:
-		w := s.newWorker(&h.run, h.slots, began) // before a Wait can look for it
+		w.hold(began) // before a Wait can look for it
 		go func() {
 			defer s.finish(w.slots)
 			w.work()
 		}()
 	case health.Answered(result) || errors.Is(result, store.ErrBusy):
-		s.finish(h.slots)
+		s.finish(w.slots)
 	default:
 		go func() {
-			defer s.finish(h.slots)
-			if s.wasCreated(h.run.ID, h.run.Holder) {
-				s.newWorker(&h.run, h.slots, began).work()
+			defer s.finish(w.slots)
+			if s.wasCreated(w.run.ID, w.run.Holder) {
+				w.hold(began)
+				w.work()
 			}
 		}()
 	}

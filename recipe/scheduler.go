@@ -195,7 +195,9 @@ func (s *scheduler) takeOver(record *store.Record, queue *slots, claimed time.Ti
 		s.leaveAlone(*record, err)
 		return nil
 	}
-	return s.newWorker(&run, queue, claimed)
+	w := s.newWorker(&run, queue)
+	w.hold(claimed)
+	return w
 }
 
 // leaveAlone gives back, as it was, a run that a later release may be able to read.

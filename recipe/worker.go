@@ -2,7 +2,6 @@ package recipe
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -15,7 +14,6 @@ import (
 	"github.com/subscriber/subscriber/internal/telemetry"
 	"github.com/subscriber/subscriber/internal/wake"
 	"github.com/subscriber/subscriber/queue"
-	"github.com/subscriber/subscriber/store"
 )
 
 // A worker holds one run. It does the task that the state machine asks for and
@@ -28,38 +26,39 @@ type worker struct {
 	holder    string
 	lease     lease.Lease
 
-	// These belong to the goroutine that works. The first three are large, and
-	// on its stack they would make that grow for every run.
-	seen           flow.Run // the run after the latest commit, which tasks read without the lock
-	proposed       proposal
-	outgoing       [1]store.Write
+	// These belong to the goroutine that works.
 	commits        int
-	input          any            // the run's input as a Go step has last decoded it
-	hasLargeOutput bool           // it holds the engine's lock of that name
-	wakeUp         *wakeUp        // the wake-up of its parent that it has taken on for its siblings too
+	input          any     // the run's input as a Go step has last decoded it
+	hasLargeOutput bool    // it holds the engine's lock of that name
+	wakeUp         *wakeUp // the wake-up of its parent that it has taken on for its siblings too
 
 	// mu keeps commits and renewals apart, and guards the rest.
-	mu        wake.Lock
-	run       flow.Run        // as the store has it
+	mu wake.Lock
+	// Only a commit changes run, so the goroutine that works reads it without the lock.
+	run       flow.Run
+	newer     *flow.Run       // what others have made of it since that commit, or nil
 	calls     context.Context // for steps; it ends with the lease, and when the run is cancelled
 	interrupt context.CancelCauseFunc
 }
 
-// newWorker takes over a run whose lease began after claimed.
-func (s *scheduler) newWorker(run *flow.Run, slots *slots, claimed time.Time) *worker {
-	e := s.engine
-	w := &worker{engine: e, scheduler: s, recipe: e.recipes[run.Recipe], slots: slots, holder: run.Holder, run: *run, mu: wake.NewLock()}
-	ctx := context.WithValue(telemetry.Extract(s.stages.Working, run.Trace), correlationKey{}, run.Correlation)
+func (s *scheduler) newWorker(run *flow.Run, slots *slots) *worker {
+	return &worker{engine: s.engine, scheduler: s, recipe: s.engine.recipes[run.Recipe], slots: slots, run: *run, mu: wake.NewLock()}
+}
+
+// hold begins to keep the run's lease, which began after claimed.
+func (w *worker) hold(claimed time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	e, run := w.engine, &w.run
+	w.holder = run.Holder
+	ctx := context.WithValue(telemetry.Extract(w.scheduler.stages.Working, run.Trace), correlationKey{}, run.Correlation)
 	w.lease.Start(ctx, lease.Terms{Length: max(e.Lease-time.Since(claimed), 1), Renewals: renewals, Renew: w.renew})
 	w.calls, w.interrupt = context.WithCancelCause(w.lease.Context())
 	e.local.hold(run.ID, w)
-	return w
 }
 
 func (w *worker) work() {
-	run := &w.seen
+	run := &w.run
 	for task := w.commit(flow.Claimed{}, nil); task != flow.NoTask; {
 		task = w.do(task, run)
 	}
@@ -181,24 +180,4 @@ func letterOf(run *flow.Run) deadletter.Letter {
 		ID: run.ID, MessageID: run.ID, Reason: deadletter.Reason(run.Reason), Cause: run.Cause, Handler: run.Recipe,
 		Message: queue.Message{Headers: map[string]string{"run-id": run.ID, correlationHeader: run.Correlation, "recipe": run.Recipe, "step": run.Step}},
 	}
-}
-
-// renewals is how often a lease is renewed in its own length. That is also how
-// a worker learns that its run was cancelled from another process.
-const renewals = 8
-
-// renew extends the lease, and looks for a cancel of the run or of one of its ancestors.
-func (w *worker) renew(ctx context.Context) (time.Duration, error) {
-	start := time.Now()
-	run, err := w.extend(ctx)
-	if errors.Is(err, queue.ErrLeaseLost) {
-		w.logger(&run).Warn("lease lost")
-	}
-	if err != nil {
-		return 0, err
-	}
-	if stop, _ := w.engine.stopFromAncestors(ctx, &run); stop != nil {
-		_, _ = w.engine.command(ctx, run.ID, *stop) // if this fails, the parent's own walk over its children stops the run
-	}
-	return w.engine.Lease - time.Since(start), nil
 }

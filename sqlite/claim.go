@@ -164,9 +164,6 @@ func (c *claiming) recover(ask store.Ask, lanes []lane) {
 	}
 }
 
-// fewRecords is the number after which a claim is likely to reach its limit, and makes room for all at once.
-const fewRecords = 32
-
 // lease takes up to limit of the records that a query finds, and returns how many.
 func (c *claiming) lease(found query, limit int) int {
 	w := c.writer
@@ -187,10 +184,7 @@ func (c *claiming) lease(found query, limit int) int {
 			r.Due = due
 			r.Updated = now
 		}
-		if len(taken) == fewRecords {
-			c.records = slices.Grow(c.records, min(limit, store.MaxBatch)-fewRecords)
-		}
-		c.records = append(c.records, r)
+		c.records = storeio.Append(c.records, &r, limit)
 		h.version = r.Version
 		h.level = levelOf(&r)
 		w.remember(r.ID, h)

@@ -22,9 +22,10 @@ type file struct {
 	identity identity
 	replaced bool // guarded by the store's mutex
 
-	writer  chan *writer // has the writer while nobody uses it
-	offers  chan *job    // to whoever has the writer, for its transaction
-	readers chan *conn   // each is nil until it is needed
+	writer  chan *writer  // has the writer while nobody uses it
+	offers  chan *job     // to whoever has the writer, for its transaction
+	mayRead chan struct{} // has a value for each more read that may be under way
+	readers chan *conn    // the idle ones, which are opened only as they are needed
 
 	lifetime context.Context
 	end      context.CancelFunc
@@ -59,7 +60,10 @@ func openFile(ctx context.Context, path string, isMigrating *atomic.Bool) (*file
 		isMigrating.Store(true)
 		err = w.migrate(ctx)
 	}
-	f := &file{writer: make(chan *writer, 1), offers: make(chan *job), readers: make(chan *conn, maxReaders)}
+	f := &file{
+		writer: make(chan *writer, 1), offers: make(chan *job),
+		mayRead: make(chan struct{}, maxReaders), readers: make(chan *conn, maxReaders),
+	}
 	if err == nil {
 		f.identity, err = identify(c, path)
 	}
@@ -69,7 +73,7 @@ func openFile(ctx context.Context, path string, isMigrating *atomic.Bool) (*file
 	f.lifetime, f.end = context.WithCancel(context.Background())
 	f.writer <- w
 	for range maxReaders {
-		f.readers <- nil
+		f.mayRead <- struct{}{}
 	}
 	return f, nil
 }
@@ -110,20 +114,16 @@ func (f *file) withWriter(ctx context.Context, do func(*writer)) error {
 
 // withReader lends a connection whose statements end when ctx does.
 func (f *file) withReader(ctx context.Context, do func(*conn)) error {
-	c, err := borrow(ctx, f, f.readers)
+	permit, err := borrow(ctx, f, f.mayRead)
+	if err != nil {
+		return err
+	}
+	defer func() { f.mayRead <- permit }()
+	c, err := f.takeReader(ctx)
 	if err != nil {
 		return err
 	}
 	defer func() { f.readers <- c }()
-	if c == nil {
-		if err := f.identity.check(); err != nil {
-			return err
-		}
-		c, _, err = connect(ctx, f.identity.database.path)
-		if err != nil {
-			return err
-		}
-	}
 	c.patience = ctx
 	c.db.SetInterrupt(ctx)
 	do(c)
@@ -135,13 +135,26 @@ func (f *file) withReader(ctx context.Context, do func(*conn)) error {
 	return err
 }
 
+func (f *file) takeReader(ctx context.Context) (*conn, error) {
+	select {
+	case c := <-f.readers:
+		return c, nil
+	default:
+	}
+	if err := f.identity.check(); err != nil {
+		return nil, err
+	}
+	c, _, err := connect(ctx, f.identity.database.path)
+	return c, err
+}
+
 // close waits for the calls in progress.
 func (f *file) close() (err error) {
 	f.end()
-	readers := make([]*conn, maxReaders)
-	for i := range readers {
-		readers[i] = <-f.readers
+	for range maxReaders {
+		<-f.mayRead
 	}
+	close(f.readers)
 	w := <-f.writer
 	w.conn.patience = context.Background()
 	w.stopUpkeep()
@@ -150,10 +163,8 @@ func (f *file) close() (err error) {
 	} else {
 		w.shrinkBeforeClosing()
 	}
-	for _, c := range readers {
-		if c != nil {
-			err = errors.Join(err, c.close())
-		}
+	for c := range f.readers {
+		err = errors.Join(err, c.close())
 	}
 	return errors.Join(err, w.conn.close())
 }

@@ -1,6 +1,7 @@
 package sqlite
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/ncruces/go-sqlite3"
@@ -44,6 +45,7 @@ func (c *conn) commitGathered() {
 	f, _ := c.osFile(sqlite3.FCNTL_JOURNAL_POINTER) // without a log there is nothing to gather
 	if log, ok := f.(*logFile); ok {
 		log.gathering = true
+		log.gathered = slices.Grow(log.gathered, maxGathered)
 		defer log.stopGathering()
 	}
 	c.sql(`COMMIT`).run()
@@ -59,7 +61,7 @@ func (f *logFile) WriteAt(p []byte, offset int64) (int, error) {
 	if !f.gathering {
 		return f.File.WriteAt(p, offset)
 	}
-	if offset != f.offset+int64(len(f.gathered)) || len(f.gathered) >= maxGathered {
+	if offset != f.offset+int64(len(f.gathered)) || len(f.gathered)+len(p) > maxGathered {
 		if err := f.flush(); err != nil {
 			return 0, err
 		}

@@ -20,8 +20,7 @@ import (
 // A run is one record. Its data is the byte 2, the head's plain fields, the rest of
 // the head as JSON, each after its length, and the latest entries of the log. Once
 // those pass maxTail they move to the record's log, where no later write touches them.
-// So a step that returns
-// little costs one small row, and one that returns much costs what it returned.
+// So a step that returns little costs one small row, and one that returns much costs what it returned.
 const (
 	// RecordKind and IDPrefix mark the records of runs.
 	RecordKind = "run"
@@ -41,7 +40,8 @@ var (
 )
 
 // Encode returns the write that stores the run, which from then on counts as stored.
-func (r *Run) Encode(effects Effects) store.Write {
+// Its data may take the place of spare, which may be nil.
+func (r *Run) Encode(effects Effects, spare []byte) store.Write {
 	w := store.Write{Op: effects.Op, After: effects.After, Record: store.Record{
 		ID: IDPrefix + r.ID, Version: r.Version, Kind: RecordKind, Name: r.Recipe, Parent: r.Family, State: string(r.State),
 		Queue: r.Queue, Priority: r.Priority, Holder: r.Holder, Attempts: r.Attempts, Key: r.StoreKey,
@@ -57,7 +57,7 @@ func (r *Run) Encode(effects Effects) store.Write {
 		tail, size = nil, 0
 	}
 	const usualHead = 96
-	w.Data = append(make([]byte, 0, usualHead+size), format)
+	w.Data = append(slices.Grow(spare[:0], usualHead+size), format)
 	w.Data = appendEntries(appendHead(w.Data, r.Head), tail)
 	r.Version++
 	return w

@@ -21,7 +21,7 @@ func heldRun(input []byte) (flow.Run, store.Record) {
 	run.Accept(flow.Checked{})
 	run, effects, _ := flow.Apply(run, flow.Started{}, flow.Env{Recipe: twoSteps})
 	run.Lease("me")
-	return run, stored(store.Record{}, run.Encode(effects))
+	return run, stored(store.Record{}, run.Encode(effects, nil))
 }
 
 func stored(before store.Record, w store.Write) store.Record {
@@ -39,7 +39,7 @@ func TestACheckpointWritesWhatTheStepAdded(t *testing.T) {
 	expect.NoError(t, err)
 	output := []byte(`"` + string(bytes.Repeat([]byte("y"), 2000)) + `"`)
 	run, effects, _ := flow.Apply(run, flow.Returned{Output: output}, flow.Env{Recipe: twoSteps, Holder: "me"})
-	write := run.Encode(effects)
+	write := run.Encode(effects, nil)
 	expect.Between(t, "bytes written", len(write.Data)+len(write.Append), 2000, 2300)
 
 	again, err := flow.Decode(stored(record, write))
@@ -83,7 +83,7 @@ func FuzzCodec(f *testing.F) {
 			return
 		}
 		copied := run
-		again, err := flow.Decode(stored(record, copied.Encode(flow.Effects{})))
+		again, err := flow.Decode(stored(record, copied.Encode(flow.Effects{}, nil)))
 		expect.NoError(t, err)
 		expect.Equal(t, "data", again.Data(), run.Data())
 		expect.Equal(t, "place", []any{again.Cursor, again.Phase, again.Input, len(again.Log)}, []any{run.Cursor, run.Phase, run.Input, len(run.Log)})

@@ -116,7 +116,7 @@ func (w *world) load() flow.Run {
 func (w *world) apply(run flow.Run, event flow.Event, env flow.Env) (flow.Run, flow.Task, bool, error) {
 	next, effects, err := flow.Apply(run, event, env)
 	w.story = append(w.story, fmt.Sprintf("%s: %T%+v at %q → %s at %q, %d attempts, %+v %v", env.Holder, event, event, run.Label(), next.State, next.Label(), next.Attempts, effects, err))
-	if effects.Write && w.store.Write(context.Background(), next.Encode(effects))[0] != nil {
+	if effects.Write && w.store.Write(context.Background(), next.Encode(effects, nil))[0] != nil {
 		return run, flow.NoTask, false, nil
 	}
 	if effects.Task == flow.NoTask && env.Holder != "" && next.Holder != "" {

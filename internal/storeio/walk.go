@@ -17,15 +17,6 @@ func Lookup(ctx context.Context, s store.Records, id string) (store.Record, erro
 	return records[0], nil
 }
 
-// Size returns the bytes of a record's data and log.
-func Size(r *store.Record) int {
-	size := len(r.Data)
-	for _, entry := range r.Log {
-		size += len(entry)
-	}
-	return size
-}
-
 // Walk yields every record that matches f, reading f.Limit at a time at most,
 // and fewer at first and while they are large. An error ends it.
 func Walk(ctx context.Context, s store.Store, f store.Filter) iter.Seq2[store.Record, error] {
