@@ -47,6 +47,9 @@ var fragments = strings.NewReplacer(
 		SET enable_hashjoin = off SET enable_mergejoin = off SET enable_memoize = off SET enable_material = off
 		SET jit = off SET work_mem = '32MB' SET lock_timeout = 0 SET search_path FROM CURRENT`,
 	"{{record}}", recordColumns,
+	"{{lease}}", `UPDATE subscriber_records_v2 r SET
+		version = version + 1, attempts = attempts + 1, holder = claimer, updated = clock, due = clock + lease,
+		slot = CASE WHEN level.concurrency > 0 THEN clock + lease ELSE slot END`,
 	"{{inLevel}}", `queue <> '' AND NOT blocked AND queue = l.queue AND priority = l.priority`,
 	"{{floor}}", `floors[array_position(floor_levels, l.priority || ' ' || l.queue)]`,
 	// Reading a page of entries that are known to be dead costs about as much as 20 that are not.

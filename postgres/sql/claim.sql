@@ -36,6 +36,9 @@ CREATE FUNCTION subscriber_claim(
 DECLARE
 	with_log CONSTANT boolean := true;
 	clock timestamptz := clock_timestamp();
+	-- A lease that ends between these has only just begun.
+	fresh_from CONSTANT timestamptz := clock + lease - interval '250 ms';
+	fresh_until CONSTANT timestamptz := clock + lease + interval '1 s';
 	level record;
 	current_queue text;
 	room bigint;
@@ -46,7 +49,7 @@ DECLARE
 BEGIN
 	-- The levels come in the order of their queues' names, which keeps the queues' locks from deadlocking.
 	FOR level IN
-		SELECT l.queue, l.priority, ask.max, ask.concurrency, ask.spacing, head.slot AS head, head.due > clock AS head_is_leased, (
+		SELECT l.queue, l.priority, ask.max, ask.concurrency, ask.spacing, head.slot AS head, head.due AS head_due, (
 			SELECT slot FROM subscriber_records_v2
 			WHERE {{inLevel}} AND slot BETWEEN head.slot AND clock AND due <= clock ORDER BY slot LIMIT 1
 		) AS first_due
@@ -60,12 +63,12 @@ BEGIN
 	LOOP
 		-- Leases that last are moved from the head of the level, where every claim
 		-- would step over them. Under a concurrency limit all are, to be counted.
-		IF level.head_is_leased THEN
+		IF level.head_due > clock AND (level.concurrency > 0 OR level.head_due NOT BETWEEN fresh_from AND fresh_until) THEN
 			UPDATE subscriber_records_v2 SET slot = due WHERE ctid = ANY (ARRAY(
 				SELECT ctid FROM subscriber_records_v2
 				WHERE queue <> '' AND NOT blocked AND queue = level.queue AND priority = level.priority
 					AND slot BETWEEN level.head AND coalesce(level.first_due, clock) AND due > clock
-					AND (level.concurrency > 0 OR due - clock - lease NOT BETWEEN interval '-250 ms' AND interval '1 s')
+					AND (level.concurrency > 0 OR due NOT BETWEEN fresh_from AND fresh_until)
 				FOR UPDATE SKIP LOCKED));
 		END IF;
 		CONTINUE WHEN level.first_due IS NULL;
@@ -107,11 +110,12 @@ BEGIN
 		) sized WHERE running - size < greatest(bytes_left, 1);
 		CONTINUE WHEN picked IS NULL;
 
-		RETURN QUERY UPDATE subscriber_records_v2 r SET
-			version = version + 1, attempts = attempts + 1, holder = claimer, updated = clock, due = clock + lease,
-			slot = CASE WHEN level.concurrency > 0 THEN clock + lease ELSE slot END
-		FROM unnest(picked) address WHERE r.ctid = address
-		RETURNING {{record}};
+		-- One scan is quicker than one for each row, but it returns them in the table's order.
+		IF picked = ARRAY(SELECT unnest(picked) ORDER BY 1) THEN
+			RETURN QUERY {{lease}} WHERE ctid = ANY (picked) RETURNING {{record}};
+		ELSE
+			RETURN QUERY {{lease}} FROM unnest(picked) address WHERE r.ctid = address RETURNING {{record}};
+		END IF;
 
 		room := room - cardinality(picked);
 		IF level.spacing > interval '0' THEN
