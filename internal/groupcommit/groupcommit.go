@@ -6,6 +6,7 @@ package groupcommit
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -181,6 +182,19 @@ func (c *Committer) flush() {
 			}
 			close(r.done)
 		}
+		c.letWritersCatchUp()
+	}
+}
+
+// letWritersCatchUp gives way if few writes wait. The callers that were just answered
+// are about to write again, and a commit for the first of them would hold up the rest.
+func (c *Committer) letWritersCatchUp() {
+	const few = 16
+	c.mu.Lock()
+	queued := c.queued
+	c.mu.Unlock()
+	if queued < few {
+		runtime.Gosched()
 	}
 }
 
