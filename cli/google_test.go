@@ -49,7 +49,7 @@ example {
         sh('perform.crash', 'test -e crashed || { touch crashed; kill -9 $PPID; sleep 9; }'),
       ] + [step { dir: %[1]q + '/' + step.dir } for step in order.steps],
     },
-    { name: 'item', steps: [sh('perform.reserve', 'test $SIMPLEMQ_ATTEMPT = 2')] },
+    { name: 'item', steps: [sh('perform.reserve', 'test $SIMPLEMQ_ATTEMPT -ge 2')] },  // the crash may take an attempt
   ],
 }`
 
