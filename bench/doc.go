@@ -71,6 +71,7 @@
 //	%-of-one-worker   the rate of four worker processes, against that of one
 //	commits/step      our write transactions while the clock runs; on PostgreSQL one that creates records counts twice
 //	db-cpu-us/step    the processor time of PostgreSQL's processes meanwhile, on Linux
+//	syncs-ms          the time of a lone run's six syncs alone, each of one page, with no database
 //	peak-MB           our process's largest resident set until the clock stops, on Linux
 //
 // A million divided by db-cpu-us/step is how many steps a second fill one core of the database.

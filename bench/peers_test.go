@@ -132,6 +132,9 @@ func report(b *testing.B, w workload, results map[string][]result) {
 	if ours.ServerCPU > 0 {
 		b.ReportMetric(float64(ours.ServerCPU.Microseconds())/steps, "db-cpu-us/step")
 	}
+	if ours.Syncs > 0 {
+		b.ReportMetric(ours.Syncs.Seconds()*1000, "syncs-ms")
+	}
 	if ours.PeakBytes > 0 && w.kind != sharing {
 		b.ReportMetric(float64(ours.PeakBytes)/1e6, "peak-MB")
 	}

@@ -94,21 +94,31 @@ func playLatency(r *round, c contestant) error {
 	if err := r.warm(s, r.scaled(r.workload.warmUp), r.workload.steps); err != nil {
 		return err
 	}
-	times := make([]time.Duration, r.count)
-	err = r.play(s, pass{runs: r.count, steps: r.count * r.workload.steps, work: func() error {
-		for n := range times {
-			time.Sleep(idleTime)
-			start := time.Now()
-			if err := runOne(s, input{N: n}); err != nil {
-				return err
-			}
-			times[n] = time.Since(start)
-		}
-		return nil
+	var middle time.Duration
+	err = r.play(s, pass{runs: r.count, steps: r.count * r.workload.steps, work: func() (err error) {
+		middle, err = medianWhenIdle(r.count, func(n int) error { return runOne(s, input{N: n}) })
+		return err
 	}})
-	slices.Sort(times)
-	r.result.Time = times[len(times)/2]
+	r.result.Time = middle
+	if err == nil && r.task.Contestant == us && !r.workload.postgres {
+		r.result.Syncs, err = timeSyncs(r, 1+r.workload.steps)
+	}
 	return err
+}
+
+// medianWhenIdle times some work so many times, each after a pause.
+func medianWhenIdle(count int, work func(n int) error) (time.Duration, error) {
+	times := make([]time.Duration, count)
+	for n := range times {
+		time.Sleep(idleTime)
+		start := time.Now()
+		if err := work(n); err != nil {
+			return 0, err
+		}
+		times[n] = time.Since(start)
+	}
+	slices.Sort(times)
+	return times[len(times)/2], nil
 }
 
 func playFanout(r *round, c contestant) error {

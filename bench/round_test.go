@@ -55,6 +55,7 @@ type result struct {
 	Steps     int // or jobs, in that time
 	Time      time.Duration
 	Baseline  time.Duration // of the same work without the held transaction, or with one worker
+	Syncs     time.Duration // that the disk alone takes for the commits of a lone run
 	Commits   int64
 	PeakBytes int64
 	ServerCPU time.Duration
