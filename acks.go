@@ -71,7 +71,7 @@ func (d *dispatcher) ackBatch(o *origin, batch []*job) (acked []*job) {
 			go d.ackAlone(j)
 			continue
 		}
-		j.letGo()
+		j.stopRenewing()
 		acked = append(acked, j)
 	}
 	return acked

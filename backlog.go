@@ -134,7 +134,7 @@ func (d *dispatcher) spill(r *route) {
 		d.wakeIn(spillAfter / 2)
 		return
 	}
-	for _, j := range r.lane.remove(func(_ int, j *job) bool { return j.route == r && j.line == nil }) {
+	for _, j := range r.lane.remove(func(_ int, j *job) bool { return j.route == r && !j.fromBacklog() }) {
 		d.move(j)
 	}
 }
@@ -142,10 +142,10 @@ func (d *dispatcher) spill(r *route) {
 // evict empties a paused lane.
 func (d *dispatcher) evict(l *lane) {
 	for _, j := range l.remove(everyJob) {
-		if j.line == nil {
+		if !j.fromBacklog() {
 			d.move(j)
 		} else {
-			j.unexpect()
+			j.dropLoad()
 			d.returnJobs([]*job{j})
 		}
 	}
@@ -163,7 +163,7 @@ func (src *source) roomToMove() int {
 // move puts a job behind those that are on their way to the backlog.
 func (d *dispatcher) move(j *job) {
 	b := j.source.backlog
-	j.unexpect()
+	j.dropLoad()
 	j.forBacklog = true
 	j.route.line.moving++
 	b.unmoved++
@@ -195,7 +195,7 @@ func (d *dispatcher) moveBatch(src *source, batch []*job, turn *backlog.Turn) {
 	results := b.store.Move(d.moving, entries)
 	for i, j := range batch {
 		if results[i] == nil && b.store.InPlace {
-			j.letGo()
+			j.stopRenewing()
 		}
 	}
 	d.event(func() {

@@ -53,7 +53,7 @@ func (l *line) disown() {
 // hasDue reports whether messages may be waiting in the line for a slot.
 func (l *line) hasDue() bool { return l.overdue || l.changed || l.asked || l.moving > 0 }
 
-func (b *sourceBacklog) list(l *line) {
+func (b *sourceBacklog) markPending(l *line) {
 	if !l.pending {
 		l.pending = true
 		b.pending = append(b.pending, l)
@@ -63,7 +63,7 @@ func (b *sourceBacklog) list(l *line) {
 // lookAgain notes that we have done something that may have made a line's message claimable.
 func (src *source) lookAgain(l *line) {
 	l.changed = true
-	src.backlog.list(l)
+	src.backlog.markPending(l)
 }
 
 // mayFreeOthers reports whether the end of a job from the backlog calls for a claim.
@@ -144,7 +144,7 @@ func (d *dispatcher) roomFor(src *source, l *line) int {
 	b := src.backlog
 	r := cmp.Or(l.owner, l.lastMatch)
 	switch {
-	case !b.known || src.blockers > 0 || src.returning > 0 || d.bytes >= maxHeldBytes && b.origin.held > 0:
+	case !b.known || src.blockingJobs > 0 || src.returning > 0 || d.bytes >= maxHeldBytes && b.origin.held > 0:
 		return 0
 	case r == nil && l.orphan:
 		return 1
@@ -217,7 +217,7 @@ func (b *sourceBacklog) mayHaveMessages() bool {
 func (b *sourceBacklog) noteClaim(claimed backlog.Claimed, start time.Time) {
 	now := time.Now()
 	for name := range claimed.Due {
-		b.list(b.line(name))
+		b.markPending(b.line(name))
 	}
 	b.pending = slices.DeleteFunc(b.pending, func(l *line) bool {
 		in, hasMessages := claimed.Due[l.name]

@@ -23,12 +23,12 @@ import (
 type Client struct {
 	requests, responses *queueclient.Client
 
-	mu        sync.Mutex
-	calls     map[string]chan reply
-	listener  context.CancelFunc // nil while no call is waiting
-	listening wake.Lock          // held by the one goroutine that receives
-	lastCall  time.Time
-	called    wake.Bell
+	mu            sync.Mutex
+	calls         map[string]chan reply
+	stopListening context.CancelFunc // nil while no call is waiting
+	listening     wake.Lock          // held by the one goroutine that receives
+	lastCall      time.Time
+	called        wake.Bell
 }
 
 var errNoRequestQueue = errors.New("there is no request queue")
@@ -40,8 +40,11 @@ type reply struct {
 
 // NewClient returns a client that sends to requests. Calls need [WithResponseQueue].
 func NewClient(requests Queue, opts ...Option) *Client {
-	rt := runner.New(runner.Apply(opts).Settings)
-	c := &Client{requests: rt.Client("request", requests), responses: rt.Responses, calls: map[string]chan reply{}, listening: wake.NewLock(), called: wake.NewBell()}
+	r := runner.New(runner.Apply(opts).Settings)
+	c := &Client{
+		requests: r.Client("request", requests), responses: r.Responses,
+		calls: map[string]chan reply{}, listening: wake.NewLock(), called: wake.NewBell(),
+	}
 	if c.requests != nil {
 		c.requests.Impatient = true
 	}
@@ -76,7 +79,7 @@ func (c *Client) Send(ctx context.Context, m Message, opts ...SendOption) error 
 	if c.requests == nil {
 		return errNoRequestQueue
 	}
-	ctx, cancel := bounded(ctx)
+	ctx, cancel := withDefaultTimeout(ctx)
 	defer cancel()
 	if err := c.requests.PublishWith(ctx, m, sendOptions(opts)); err != nil {
 		return fmt.Errorf("send to the %v: %w", c.requests, err)
@@ -124,7 +127,8 @@ func (c *Client) SendAll(ctx context.Context, messages []Message, opts ...SendOp
 	return results
 }
 
-func bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+// withDefaultTimeout limits a context that has no deadline of its own.
+func withDefaultTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
 	if _, ok := ctx.Deadline(); ok {
 		return ctx, func() {}
 	}

@@ -27,7 +27,7 @@ func (c *Client) Call(ctx context.Context, m Message) (Message, error) {
 	if c.responses == nil {
 		return Message{}, errors.New("a call needs a response queue")
 	}
-	ctx, cancel := bounded(ctx)
+	ctx, cancel := withDefaultTimeout(ctx)
 	defer cancel()
 	id := rand.Text()
 	headers := header.Clone(m.Headers)
@@ -35,8 +35,8 @@ func (c *Client) Call(ctx context.Context, m Message) (Message, error) {
 	if c.responses.Info.System == "rabbitmq" { // the subscriber may have another response queue
 		headers[header.ReplyTo] = c.responses.Info.Name
 	}
-	answer := c.expect(id)
-	defer c.forget(id)
+	answer := c.addCall(id)
+	defer c.removeCall(id)
 	if err := c.Send(ctx, Message{Headers: headers, Body: m.Body}); err != nil {
 		return Message{}, err
 	}
@@ -55,27 +55,28 @@ func (c *Client) Call(ctx context.Context, m Message) (Message, error) {
 	}
 }
 
-func (c *Client) expect(id string) chan reply {
+// addCall returns where the response with this call ID will arrive, and starts to listen for it.
+func (c *Client) addCall(id string) chan reply {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.calls[id] = make(chan reply, 1)
 	c.lastCall = time.Now()
 	c.called.Ring()
-	if c.listener == nil {
+	if c.stopListening == nil {
 		ctx, cancel := context.WithCancel(context.Background())
-		c.listener = cancel
+		c.stopListening = cancel
 		go c.listen(ctx)
 	}
 	return c.calls[id]
 }
 
-func (c *Client) forget(id string) {
+func (c *Client) removeCall(id string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.calls, id)
 	if len(c.calls) == 0 {
-		c.listener()
-		c.listener = nil
+		c.stopListening()
+		c.stopListening = nil
 	}
 }
 

@@ -29,7 +29,7 @@ func (d *dispatcher) delay(j *job, wait time.Duration) {
 		if !waiting { // a shutdown has given it back
 			return
 		}
-		if j.line == nil { // the handlers may have been reloaded
+		if !j.fromBacklog() { // the handlers may have been reloaded
 			j.match()
 		}
 		d.event(func() { d.admit(j) })

@@ -145,7 +145,7 @@ func (d *dispatcher) receive(ctx context.Context, src *source, number, limit int
 		d.metrics.noteReceived(ctx, src, deliveries)
 	}
 	d.event(func() {
-		d.noteAnswer(src, err)
+		d.noteReceiveResult(src, err)
 		src.window.End(number, len(jobs), took, err)
 		for _, j := range jobs {
 			d.track(j)
@@ -164,9 +164,9 @@ func (d *dispatcher) admit(j *job) {
 	if j.done {
 		j.assign(src.unmatched, d.unmatched.handler)
 	}
-	j.expect()
+	j.addLoad()
 	switch {
-	case j.line != nil:
+	case j.fromBacklog():
 		d.enqueue(j)
 	case src.info.Polled && (src.hasBlocking || j.route.ordered()):
 		// Polls run side by side, so an older message may be with one that has not returned.
@@ -182,7 +182,7 @@ func (d *dispatcher) arrive(j *job) {
 	switch {
 	case j.forBacklog:
 		d.move(j)
-	case src.hasBlocking || src.blockers > 0 || len(src.gate) > 0:
+	case src.hasBlocking || src.blockingJobs > 0 || len(src.gate) > 0:
 		src.gate = append(src.gate, j)
 	default:
 		d.enqueue(j)
@@ -194,7 +194,7 @@ func (d *dispatcher) pass(src *source) {
 	for j := src.reorder.next(src.window); j != nil; j = src.reorder.next(src.window) {
 		d.arrive(j)
 	}
-	for len(src.gate) > 0 && src.blocking == 0 {
+	for len(src.gate) > 0 && src.blockingInLanes == 0 {
 		j := src.gate[0]
 		if j.blocking && (src.waiting > 0 || src.window.InFlight() > 0) {
 			// Older messages start first, and nothing may be received while this one runs.
@@ -209,7 +209,7 @@ func (d *dispatcher) pass(src *source) {
 
 // enqueue makes a job wait for a slot of its handler.
 func (d *dispatcher) enqueue(j *job) {
-	if j.line == nil && j.route.diverts() {
+	if !j.fromBacklog() && j.route.diverts() {
 		d.move(j)
 		return
 	}
@@ -297,7 +297,7 @@ func (d *dispatcher) leave(j *job) {
 	if j.expiry != nil {
 		j.expiry.Stop()
 	}
-	if j.line != nil && j.mayFreeOthers() {
+	if j.fromBacklog() && j.mayFreeOthers() {
 		j.source.lookAgain(j.line)
 	}
 	for _, duplicate := range j.origin.duplicates.leave(j) {

@@ -30,7 +30,7 @@ func (d *dispatcher) watchExpiry(j *job) {
 	j.expiry = time.AfterFunc(wait, func() {
 		d.event(func() {
 			if d.withdraw(j) {
-				j.unexpect()
+				j.dropLoad()
 				d.returnJobs([]*job{j})
 			}
 		})

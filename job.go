@@ -64,16 +64,19 @@ func (d *dispatcher) newJob(src *source, o *origin, delivery *Delivery, roundTri
 	return j
 }
 
+// fromBacklog reports whether the message was claimed from the backlog, and not received from its request queue.
+func (j *job) fromBacklog() bool { return j.line != nil }
+
 func (j *job) size() int { return len(j.delivery.Body) + len(j.delivery.Raw) }
 
 func (j *job) log() *slog.Logger {
 	return new(telemetry.MessageLog).For(j.dispatcher.runner.Log, j.handler.name, j.delivery.ID)
 }
 
-// expect adds an admitted job to the load of its route, lane and source, which limits what is received.
-func (j *job) expect() {
+// addLoad adds an admitted job to the load of its route, lane and source, which limits what is received.
+func (j *job) addLoad() {
 	r := j.route
-	if j.line == nil {
+	if !j.fromBacklog() {
 		r.noteMessage()
 		r.load++
 		j.expected = !j.forBacklog && !r.diverts()
@@ -82,15 +85,15 @@ func (j *job) expect() {
 		r.expected++
 		r.lane.expected++
 	}
-	j.blocking = r.lane.handler.blocking && (j.expected || j.line != nil)
+	j.blocking = r.lane.handler.blocking && (j.expected || j.fromBacklog())
 	if j.blocking {
-		j.source.blockers++
+		j.source.blockingJobs++
 	}
 }
 
-// unexpect undoes expect, for a job that has run or will not run here.
-func (j *job) unexpect() {
-	if j.line == nil {
+// dropLoad undoes addLoad, for a job that has run or will not run here.
+func (j *job) dropLoad() {
+	if !j.fromBacklog() {
 		j.route.load--
 	}
 	if j.expected {
@@ -100,7 +103,7 @@ func (j *job) unexpect() {
 	}
 	if j.blocking {
 		j.blocking = false
-		j.source.blockers--
+		j.source.blockingJobs--
 	}
 }
 
@@ -122,8 +125,7 @@ func (j *job) onLost() (cancel bool) {
 	return true
 }
 
-// letGo stops renewing the lease.
-func (j *job) letGo() {
+func (j *job) stopRenewing() {
 	if j.unwatch != nil {
 		j.unwatch()
 	}
@@ -137,7 +139,7 @@ func (j *job) beginAck() {
 
 // ack deletes the message, and holds it until that has worked.
 func (j *job) ack(ctx context.Context) error {
-	defer j.letGo()
+	defer j.stopRenewing()
 	j.beginAck()
 	if err := j.origin.client.Persist(ctx, "ack", j.delivery.Ack); err != nil {
 		j.lease.Lose()
@@ -157,7 +159,7 @@ func (j *job) giveBack(ctx context.Context, v verdict) {
 		_ = j.ack(ctx) // it expires anyway
 		return
 	}
-	j.letGo()
+	j.stopRenewing()
 	j.returned = true
 	if err := j.release(ctx, v); err != nil && v.excused {
 		// The message comes again as a later delivery, which must not look like a later attempt.

@@ -106,9 +106,9 @@ func (l *lane) add(j *job) {
 		l.expected--
 	}
 	if j.blocking {
-		j.source.blocking++
+		j.source.blockingInLanes++
 	}
-	if j.line == nil {
+	if !j.fromBacklog() {
 		j.route.waiting++
 		j.source.waiting++
 	}
@@ -116,7 +116,7 @@ func (l *lane) add(j *job) {
 }
 
 func (l *lane) endWait(j *job) {
-	if j.line == nil {
+	if !j.fromBacklog() {
 		j.route.waiting--
 		j.source.waiting--
 	}
@@ -132,7 +132,7 @@ func (l *lane) remove(selected func(position int, j *job) bool) (removed []*job)
 		}
 		l.endWait(j)
 		if j.blocking {
-			j.source.blocking--
+			j.source.blockingInLanes--
 		}
 		removed = append(removed, j)
 		return true
@@ -183,9 +183,9 @@ func (l *lane) free(j *job) {
 		l.took = tally.Average(l.took, j.took)
 	}
 	if j.blocking {
-		j.source.blocking--
+		j.source.blockingInLanes--
 	}
-	j.unexpect()
+	j.dropLoad()
 	l.history.record(j)
 }
 

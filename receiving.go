@@ -67,7 +67,7 @@ func (d *dispatcher) receiveMore(src *source) {
 	room, slots, ok := src.room()
 	// When calls are scarce, responses and deletes go first.
 	callsWait := client.Pacer.Busy() || d.runner.Responses != nil && d.runner.Responses.Pacer.Busy()
-	if !ok || src.blockers > 0 || callsWait {
+	if !ok || src.blockingJobs > 0 || callsWait {
 		src.noteHeldUp() // the end of any job is an event, and brings us here again
 		return
 	}

@@ -24,7 +24,7 @@ func (d *dispatcher) unloadSlowLanes(src *source) {
 			d.shed(l, &src.backlog.origin)
 		}
 	}
-	if src.blocking > 0 && src.canShed() {
+	if src.blockingInLanes > 0 && src.canShed() {
 		d.shedGate(src)
 	}
 }
@@ -63,8 +63,8 @@ func (d *dispatcher) worthKeeping(l *lane, o *origin, waiting int) int {
 
 func (d *dispatcher) shedJobs(jobs []*job) {
 	for _, j := range jobs {
-		j.unexpect()
-		if src := j.source; src.info.Polled && j.line == nil {
+		j.dropLoad()
+		if src := j.source; src.info.Polled && !j.fromBacklog() {
 			// The queue hides the message until its lease ends, and newer ones must not pass it.
 			src.shedUntil = time.Now().Add(src.requests.lease + time.Second)
 		}

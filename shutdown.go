@@ -55,7 +55,7 @@ func (d *dispatcher) returnUnstarted() {
 		src.endTurnIfDone()
 	}
 	for _, j := range unstarted {
-		j.unexpect()
+		j.dropLoad()
 	}
 	for j, timer := range d.delayed {
 		timer.Stop()

@@ -41,10 +41,10 @@ type source struct {
 	reorder reorderBuffer
 	waiting int // its jobs that wait in lanes
 
-	hasBlocking bool   // one of its handlers is blocking
-	gate        []*job // in queue order; none passes while a blocking job is in a lane
-	blockers    int    // blocking jobs, from their admission until their handler returns
-	blocking    int    // those of them that are in a lane
+	hasBlocking     bool   // one of its handlers is blocking
+	gate            []*job // in queue order; none passes while a blocking job is in a lane
+	blockingJobs    int    // blocking jobs, from their admission until their handler returns
+	blockingInLanes int    // those of them that are in a lane
 }
 
 // A tableEntry is what a message is matched against. It never changes, so matching needs no lock.
@@ -67,11 +67,11 @@ type origin struct {
 	acking     bool          // a goroutine sends those batches
 }
 
-// startup is for how long a refusal, with no success before it, ends Run.
-const startup = time.Minute
+// refusalsFatalFor is for how long a refusal, with no success before it, ends Run.
+const refusalsFatalFor = time.Minute
 
 func (d *dispatcher) newSource(q Queue) *source {
-	src := &source{info: q.Info(), routes: map[*lane]*route{}, refusalFatalUntil: time.Now().Add(startup)}
+	src := &source{info: q.Info(), routes: map[*lane]*route{}, refusalFatalUntil: time.Now().Add(refusalsFatalFor)}
 	src.label = telemetry.NewLabel(attribute.String("queue", src.info.Name))
 	src.window = window.New(src.info.Polled, d.runner.Settings.PollingInterval(q))
 	src.requests.client = d.runner.Client("request", q)
@@ -84,8 +84,8 @@ func (d *dispatcher) newSource(q Queue) *source {
 	return src
 }
 
-// noteAnswer ends Run if the queue has done nothing but refuse us since the start.
-func (d *dispatcher) noteAnswer(src *source, err error) {
+// noteReceiveResult ends Run if the queue has done nothing but refuse us since the start.
+func (d *dispatcher) noteReceiveResult(src *source, err error) {
 	if err == nil {
 		src.refusalFatalUntil = time.Time{}
 		if src.backlog != nil {
