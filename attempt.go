@@ -53,14 +53,7 @@ func (j *job) attempt(ctx context.Context) verdict {
 			return v
 		}
 	}
-	result, err := j.call(ctx)
-	// A shortage is waited out in the slot, which slows the lane and keeps its order.
-	for errors.Is(err, outcome.ErrShortage) && wake.Sleep(j.dispatcher.stages.Taking, retry.Decide(retry.Policy{}, j.attempts, err).Delay()) {
-		if j.lease.Context().Err() != nil {
-			break
-		}
-		result, err = j.call(ctx)
-	}
+	result, err := j.callThroughShortage(ctx)
 	if err == nil || errors.Is(err, ErrNoResponse) {
 		respond := h.respond && err == nil
 		if !respond { // otherwise it is a success only once the response is sent
@@ -69,6 +62,20 @@ func (j *job) attempt(ctx context.Context) verdict {
 		return verdict{result: result, respond: respond}
 	}
 	return j.judge(ctx, err)
+}
+
+// callThroughShortage waits out a shortage of resources in the job's slot, which slows the lane and keeps its order.
+func (j *job) callThroughShortage(ctx context.Context) (Message, error) {
+	for {
+		result, err := j.call(ctx)
+		if !errors.Is(err, outcome.ErrShortage) {
+			return result, err
+		}
+		pause := retry.Decide(retry.Policy{}, j.attempts, err).Delay()
+		if !wake.Sleep(j.dispatcher.stages.Taking, pause) || j.lease.Context().Err() != nil {
+			return result, err
+		}
+	}
 }
 
 func (j *job) call(ctx context.Context) (result Message, err error) {
@@ -86,13 +93,13 @@ func (j *job) call(ctx context.Context) (result Message, err error) {
 	}
 	h.logStart(ctx, req)
 
-	held := j.lease.Context()
+	leased := j.lease.Context()
 	if span := trace.SpanFromContext(ctx); span.SpanContext().IsValid() {
-		held = trace.ContextWithSpan(held, span)
+		leased = trace.ContextWithSpan(leased, span)
 	}
 	start := time.Now()
 	call := runner.Attempt{Name: h.name, Timeout: h.timeout, Log: req.Log, Taking: d.stages.Taking}
-	err = d.runner.Call(held, call, func(ctx context.Context) (err error) {
+	err = d.runner.Call(leased, call, func(ctx context.Context) (err error) {
 		result, err = h.wrapped.Handle(ctx, req)
 		return err
 	})
@@ -184,6 +191,7 @@ func (j *job) refund(ctx context.Context, v verdict) {
 	}
 }
 
+// refundDelivery takes back the attempt that this delivery has counted, whether or not the handler was called.
 func (j *job) refundDelivery(ctx context.Context) {
 	if j.handler.retry == nil {
 		return

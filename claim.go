@@ -66,7 +66,8 @@ func (src *source) lookAgain(l *line) {
 	src.backlog.markPending(l)
 }
 
-// mayFreeOthers reports whether the end of a job from the backlog calls for a claim.
+// mayFreeOthers reports whether the end of a job from the backlog may make a message
+// claimable: its own, the next of its key, or one that waited for an orphan's.
 func (j *job) mayFreeOthers() bool { return j.returned || j.handler.key != nil || j.line.orphan }
 
 // awaitsOrphans reports whether a route must let the messages of a handler that it may have replaced go first.
@@ -96,7 +97,8 @@ func (d *dispatcher) backlogAllowsReceiving(src *source) bool {
 	if b.store.InPlace && !b.known && b.failures == 0 { // a receive would wait for the same store
 		return false
 	}
-	unknown := !b.known || slices.ContainsFunc(b.pending, func(l *line) bool { return l.orphan && l.lastMatch == nil && l.overdue })
+	unmatchedOrphan := func(l *line) bool { return l.orphan && l.lastMatch == nil && l.overdue }
+	unknown := !b.known || slices.ContainsFunc(b.pending, unmatchedOrphan)
 	if wait := time.Second - time.Since(b.startedAt); unknown && wait > 0 { // a store that hangs delays receiving by a second at most
 		d.wakeIn(wait)
 		return false
@@ -117,7 +119,8 @@ func (d *dispatcher) claimMore(src *source) {
 	}
 	var wanted map[string]int
 	for _, l := range b.pending {
-		if !l.changed && !l.overdue && (l.dueAt.IsZero() || now.Before(l.dueAt)) {
+		fallenDue := !l.dueAt.IsZero() && !now.Before(l.dueAt)
+		if !l.changed && !l.overdue && !fallenDue {
 			if !l.dueAt.IsZero() {
 				d.wakeIn(l.dueAt.Sub(now))
 			}
@@ -175,9 +178,10 @@ func (d *dispatcher) claim(src *source, wanted map[string]int) {
 			return
 		}
 		b.noteClaim(claimed, start)
+		missed := func(l *line) bool { return l.overdue && wanted[l.name] > 0 }
 		if len(jobs) > 0 {
 			b.roundTrip = tally.Average(b.roundTrip, took)
-		} else if wanted != nil && slices.ContainsFunc(b.pending, func(l *line) bool { return l.overdue && wanted[l.name] > 0 }) {
+		} else if slices.ContainsFunc(b.pending, missed) {
 			b.notBefore = time.Now().Add(window.QuickestPoll) // another process is claiming them
 		}
 		for i, j := range jobs {

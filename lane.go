@@ -60,7 +60,7 @@ func newLane(h *handler) *lane {
 func (l *lane) serial() bool { return l.handler.limit == 1 }
 
 // room estimates how many more jobs could start after a round trip. With
-// inBatches, a quick handler has room for more than it has slots.
+// inBatches, a quick handler has room for more than it has slots, and l.batch is set to how many.
 func (l *lane) room(roundTrip time.Duration, inBatches bool) int {
 	h := l.handler
 	most := h.limit

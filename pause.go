@@ -8,19 +8,21 @@ import (
 	"github.com/subscriber/subscriber/internal/wake"
 )
 
-// watchPauses follows the pauses in the store while they matter. An idle subscriber reads them when a message comes.
+// watchPauses reads the pauses from the store while there are jobs or pauses.
+// An idle subscriber reads them only when a message comes.
 func (d *dispatcher) watchPauses() {
 	for wake.Sleep(d.stages.Taking, pause.MaxAge) {
 		d.mu.Lock()
-		matter := d.jobs > 0 || len(d.paused) > 0 || d.pausesAreSlow()
+		needed := d.jobs > 0 || len(d.paused) > 0 || d.pausesAreSlow()
 		d.mu.Unlock()
-		if matter {
+		if needed {
 			d.readPauses()
 		}
 	}
 }
 
-// refreshPauses is for a message that is about to start. It does not wait for a store that hangs, which the handler may not need.
+// refreshPauses reads the pauses before new messages start. It leaves a slow store
+// to watchPauses, since a handler that does not need the store should not wait for it.
 func (d *dispatcher) refreshPauses() {
 	if d.pauses != nil && !d.pausesAreSlow() {
 		d.readPauses()

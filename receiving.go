@@ -37,7 +37,8 @@ func (r *route) room() int {
 	return 0
 }
 
-// room adds up the room and the slots of the routes that have had messages lately. ok is false if nothing should be received.
+// room adds up the room and the slots of the routes that have had messages lately, and
+// drops the others from src.active. ok is false if nothing should be received.
 func (src *source) room() (room, slots int, ok bool) {
 	src.active = slices.DeleteFunc(src.active, func(r *route) bool {
 		r.active = r.load > 0 || src.admitted-r.lastSeen < recentMessages

@@ -82,7 +82,8 @@ func (h *handler) stop() {
 	}
 }
 
-// stopIfRetired is for a job that has outlasted a reload, and would leave its process idle for good.
+// stopIfRetired stops a handler that a reload replaced during a job. Otherwise
+// that job's persistent command would stay idle for good.
 func (h *handler) stopIfRetired() {
 	if h.retired.Load() {
 		h.stop()

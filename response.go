@@ -28,7 +28,8 @@ func (j *job) answer(ctx context.Context, v verdict) (verdict, error) {
 	return v, nil
 }
 
-// answerInOrder returns what is left to do for a dead letter, if anything.
+// answerInOrder keeps the dead letter and sends the response, in a serial lane after those of
+// the job before. publish, unless it is nil, has yet to send the letter to the dead-letter queue.
 func (j *job) answerInOrder(ctx context.Context, v verdict) (publish func() error, err error) {
 	r := j.dispatcher.runner
 	reply := runner.Reply{Handler: cmp.Or(v.handler, j.handler.name), ID: j.delivery.ID, Request: j.delivery.Headers, Result: v.result, Failure: v.err}

@@ -19,7 +19,8 @@ func (j *job) match() {
 		return
 	}
 	j.assign(e.route, e.handler)
-	if j.origin != &j.source.requests || j.source.backlog == nil {
+	received := j.origin == &j.source.requests
+	if !received || j.source.backlog == nil { // only a message that may yet be moved needs its key
 		return
 	}
 	j.forBacklog = e.handler.alwaysMoves(j.source)
@@ -49,7 +50,7 @@ func (j *job) assign(r *route, h *handler) {
 	j.key = ""
 }
 
-// refuse sends a job the way of those that no handler takes.
+// refuse assigns a job to the lane of unmatched messages, which makes it a dead letter.
 func (j *job) refuse(reason Reason, cause error) {
 	j.assign(j.source.unmatched, j.dispatcher.unmatched.handler)
 	j.unmatched = verdict{dead: reason, err: cause}

@@ -45,7 +45,8 @@ func (d *dispatcher) wakeWorker() {
 	}
 	go func() {
 		woken := make(chan struct{}, 1)
-		for again := true; again; _, again = <-woken {
+		d.workOff(woken)
+		for range woken { // it is closed to retire this goroutine
 			d.workOff(woken)
 		}
 	}()
@@ -69,7 +70,7 @@ func (d *dispatcher) workOff(woken chan struct{}) {
 	d.mu.Unlock()
 }
 
-// rest takes back the goroutine that reads from woken.
+// rest makes the goroutine that reads from woken idle, or ends it if it is not needed.
 func (w *workers) rest(woken chan struct{}) {
 	if w.closed || len(w.idle) >= maxIdleWorkers {
 		close(woken)
