@@ -1,11 +1,9 @@
 package subscriber
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -103,71 +101,4 @@ func (src *source) interruptWait() {
 	if !src.info.Polled && src.interrupt != nil {
 		src.interrupt()
 	}
-}
-
-// A route leads from one source to one lane.
-type route struct {
-	source *source
-	lane   *lane
-	label  telemetry.Label
-	line   *line // its part of the backlog; nil if it has none
-
-	// The rest is guarded by the dispatcher's lock.
-	load     int // its jobs that are admitted, and have neither run nor been moved
-	expected int // those of them that are on their way to the lane
-	waiting  int // those that are in the lane
-	active   bool
-	since    time.Time // when it became active
-	lastSeen int       // the source's count at its latest message
-}
-
-func (src *source) routeTo(l *lane) *route {
-	r := src.routes[l]
-	if r == nil {
-		r = &route{source: src, lane: l}
-		r.label = telemetry.NewLabel(attribute.String("handler", l.handler.name), attribute.String("queue", src.info.Name))
-		src.routes[l] = r
-	}
-	return r
-}
-
-// noteMessage makes the route count toward what its source receives.
-func (r *route) noteMessage() {
-	src := r.source
-	src.admitted++
-	r.lastSeen = src.admitted
-	if !r.active {
-		r.active = true
-		r.since = time.Now()
-		src.active = append(src.active, r)
-	}
-}
-
-// ordered reports whether the route's messages must keep the queue's order.
-func (r *route) ordered() bool { return r.lane.serial() || r.diverts() }
-
-// A reorderBuffer restores the order of messages that polls have brought side by side.
-type reorderBuffer []reorderEntry
-
-type reorderEntry struct {
-	job *job
-	// after is the last receive that could bring an older message: the latest one when this job arrived.
-	after int
-}
-
-func (b *reorderBuffer) add(j *job, after int) {
-	i, _ := slices.BinarySearchFunc(*b, j.delivery, func(e reorderEntry, d *Delivery) int {
-		return cmp.Or(e.job.delivery.Created.Compare(d.Created), cmp.Compare(e.job.delivery.ID, d.ID))
-	})
-	*b = slices.Insert(*b, i, reorderEntry{j, after})
-}
-
-// next removes and returns the oldest job, unless an older one may still come.
-func (b *reorderBuffer) next(w *window.Window) *job {
-	if len(*b) == 0 || !w.Returned((*b)[0].after) {
-		return nil
-	}
-	j := (*b)[0].job
-	*b = (*b)[1:]
-	return j
 }
