@@ -29,19 +29,19 @@ type call struct {
 	stats   *callStats
 }
 
-// definition returns what the state machine needs of a recipe. k may be nil.
-func (k *preparedRecipe) definition() *flow.Recipe {
-	if k == nil {
+// definition returns what the state machine needs of a recipe. r may be nil.
+func (r *preparedRecipe) definition() *flow.Recipe {
+	if r == nil {
 		return nil
 	}
-	return k.flow
+	return r.flow
 }
 
-// hasSteps reports whether this process can work on the recipe's runs. k may be nil.
-func (k *preparedRecipe) hasSteps() bool { return k != nil && !k.recipe.declared }
+// hasSteps reports whether this process can work on the recipe's runs. r may be nil.
+func (r *preparedRecipe) hasSteps() bool { return r != nil && !r.recipe.declared }
 
 func (e *Engine) prepareRecipe(r *Recipe) *preparedRecipe {
-	k := &preparedRecipe{
+	prepared := &preparedRecipe{
 		recipe: r, calls: map[flow.Place]*call{}, stats: newRecipeStats(r.name),
 		flow: &flow.Recipe{Name: r.name, Signals: r.signals, Removed: r.removed, Deadline: r.deadline},
 	}
@@ -50,7 +50,7 @@ func (e *Engine) prepareRecipe(r *Recipe) *preparedRecipe {
 			return nil
 		}
 		label := place.Label()
-		k.calls[place] = &call{spec: spec, label: label, queue: queue, handler: e.wrap(spec), stats: k.stats.newCall(label)}
+		prepared.calls[place] = &call{spec: spec, label: label, queue: queue, handler: e.wrap(spec), stats: prepared.stats.newCall(label)}
 		return &flow.Call{Queue: flow.QueuePrefix + queue, Retry: spec.retry}
 	}
 	for _, s := range r.steps {
@@ -62,21 +62,21 @@ func (e *Engine) prepareRecipe(r *Recipe) *preparedRecipe {
 		if s.undo != nil {
 			step.Undo = add(flow.Place{Phase: flow.Undoing, Step: s.name}, s.undo, s.undoQueueName())
 		}
-		k.flow.Steps = append(k.flow.Steps, step)
+		prepared.flow.Steps = append(prepared.flow.Steps, step)
 	}
 	if s := r.unrecoverable; s != nil {
-		k.flow.Handler = &flow.Step{Name: s.name, Call: add(flow.Place{Phase: flow.Handling, Step: s.name}, s, s.queueName())}
+		prepared.flow.Handler = &flow.Step{Name: s.name, Call: add(flow.Place{Phase: flow.Handling, Step: s.name}, s, s.queueName())}
 	}
-	k.flow.Prepare()
-	return k
+	prepared.flow.Prepare()
+	return prepared
 }
 
 // callAt returns what to call at a place. A deploy may have renamed the handler.
-func (k *preparedRecipe) callAt(place flow.Place) *call {
+func (r *preparedRecipe) callAt(place flow.Place) *call {
 	if place.Phase == flow.Handling {
-		place.Step = k.flow.Handler.Name
+		place.Step = r.flow.Handler.Name
 	}
-	return k.calls[place]
+	return r.calls[place]
 }
 
 // attemptKey carries an attempt through middleware to its Go function.

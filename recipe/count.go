@@ -46,7 +46,10 @@ func (e *Engine) countStates(ctx context.Context, family string, states ...State
 // recentCounts is Counts for frequent callers. A state with very many runs is
 // counted only so often that this takes a thousandth of the store's time.
 func (e *Engine) recentCounts(ctx context.Context) (map[State]int, error) {
-	const few, patience = 5000, 1000
+	const (
+		few         = 5000
+		cacheFactor = 1000 // a count is kept for this many times as long as it took
+	)
 	counts := map[State]int{}
 	for _, state := range States() {
 		n, err := e.Count(ctx, Filter{State: state}, few)
@@ -61,7 +64,7 @@ func (e *Engine) recentCounts(ctx context.Context) (map[State]int, error) {
 			if err != nil {
 				return nil, err
 			}
-			e.counts.set(state, n, patience*time.Since(start))
+			e.counts.set(state, n, cacheFactor*time.Since(start))
 		}
 		counts[state] = n
 	}

@@ -132,7 +132,7 @@ func (e *Engine) addChildren(r *Recipe) {
 	}
 }
 
-// stillOpen reports whether the engine can still be set up. If not, that is a fault from now on.
+// stillOpen reports whether the engine can still be set up. If not, the late call makes all later uses fail.
 func (e *Engine) stillOpen(call string) bool {
 	if e.frozen.Load() {
 		e.tooLate.Store(new(fmt.Errorf("%s was called after the engine's first use", call)))
@@ -209,9 +209,9 @@ func (e *Engine) lookUp(name string) *preparedRecipe {
 }
 
 func (e *Engine) eachCall(visit func(*preparedRecipe, *call)) {
-	for _, k := range e.recipes {
-		for _, c := range k.calls {
-			visit(k, c)
+	for _, prepared := range e.recipes {
+		for _, c := range prepared.calls {
+			visit(prepared, c)
 		}
 	}
 }
@@ -219,10 +219,10 @@ func (e *Engine) eachCall(visit func(*preparedRecipe, *call)) {
 // Check is Validate, and also looks for the commands and tries the queues' credentials, as Run does.
 func (e *Engine) Check(ctx context.Context) error {
 	errs := []error{e.usable()}
-	e.eachCall(func(k *preparedRecipe, c *call) {
+	e.eachCall(func(prepared *preparedRecipe, c *call) {
 		if checker, ok := c.spec.handler.(subscriber.Checker); ok {
 			if err := checker.Check(ctx); err != nil {
-				errs = append(errs, fmt.Errorf("recipe %q: step %q: %w", k.recipe.name, c.label, err))
+				errs = append(errs, fmt.Errorf("recipe %q: step %q: %w", prepared.recipe.name, c.label, err))
 			}
 		}
 	})

@@ -69,7 +69,7 @@ func (w *worker) spawn(ctx context.Context, parent *flow.Run) (flow.Event, error
 		seed.Family = family
 		seed.Head.ParentID = parent.ID
 	}
-	held, err := e.keysHeldAbove(ctx, parent, target)
+	keyHolders, err := e.keysHeldAbove(ctx, parent, target)
 	if err != nil {
 		return nil, err
 	}
@@ -78,22 +78,22 @@ func (w *worker) spawn(ctx context.Context, parent *flow.Run) (flow.Event, error
 		seed.ID = flow.ChildID(family, f.Started+len(children))
 		seed.Input, seed.Data, _ = splitMessage(line[:len(line)-1]) // checked before the page was stored
 		child := e.newRun(ctx, target, seed, 0)
-		if holder := held[child.run.StoreKey]; holder != "" {
+		if holder := keyHolders[child.run.StoreKey]; holder != "" {
 			return flow.Spawned{Cause: fmt.Sprintf("a child would wait for ever for its key %q, which run %q holds until that child has ended", child.run.Key, holder)}, nil
 		}
 		children = append(children, child)
 	}
-	strangers, err := e.createMissing(ctx, parent, children)
+	displaced, err := e.createMissing(ctx, parent, children)
 	switch {
-	case err != nil || len(strangers) == 0:
+	case err != nil || len(displaced) == 0:
 	case f.Waits():
-		return flow.Spawned{Cause: fmt.Sprintf("another run has taken the child's ID %q", strangers[0].run.ID)}, nil
+		return flow.Spawned{Cause: fmt.Sprintf("another run has taken the child's ID %q", displaced[0].run.ID)}, nil
 	default:
 		// A purged run had this ID, and what it triggered is still there.
-		for i := range strangers {
-			strangers[i].run.ID += "~" + originOf(f)
+		for i := range displaced {
+			displaced[i].run.ID += "~" + originOf(f)
 		}
-		_, err = e.createMissing(ctx, parent, strangers)
+		_, err = e.createMissing(ctx, parent, displaced)
 	}
 	return flow.Spawned{Count: len(children)}, err
 }
@@ -127,7 +127,7 @@ func originOf(f *flow.Fanout) string { return strconv.FormatInt(f.Nonce, 36) }
 
 // createMissing creates a parent's runs, and returns those whose IDs belong to
 // runs that it did not start. Its own are there already if a worker has died.
-func (e *Engine) createMissing(ctx context.Context, parent *flow.Run, runs []proposal) (strangers []proposal, _ error) {
+func (e *Engine) createMissing(ctx context.Context, parent *flow.Run, runs []proposal) (displaced []proposal, _ error) {
 	results := e.createAll(ctx, e.storage, runs...)
 	var taken []proposal
 	var ids []string
@@ -146,8 +146,8 @@ func (e *Engine) createMissing(ctx context.Context, parent *flow.Run, runs []pro
 		run, _ := flow.DecodeHead(record) // one that cannot be read has no origin
 		isChild := record.Parent != "" && record.Parent == taken[i].run.Family
 		if !isChild && run.Origin != originOf(parent.Fanout) && run.Origin != format1Origin {
-			strangers = append(strangers, taken[i])
+			displaced = append(displaced, taken[i])
 		}
 	}
-	return strangers, err
+	return displaced, err
 }

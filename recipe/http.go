@@ -129,7 +129,7 @@ func (e *Engine) serveStart(r *http.Request, recipe string, body []byte) (int, m
 		correlation = cmp.Or(correlation, inBody)
 	}
 	ctx := propagation.TraceContext{}.Extract(r.Context(), propagation.HeaderCarrier(r.Header))
-	started, err := e.start(ctx, recipe, body, start{id: r.Header.Get("Idempotency-Key"), correlation: correlation})
+	started, err := e.start(ctx, recipe, body, startSettings{id: r.Header.Get("Idempotency-Key"), correlation: correlation})
 	return http.StatusCreated, map[string]string{"correlationId": started.CorrelationID, "runId": started.ID}, err
 }
 

@@ -99,15 +99,15 @@ func stepsOf(run *flow.Run) []StepStatus {
 
 // plannedState returns the state of a step as the run's position tells it.
 func plannedState(run *flow.Run, i int) string {
-	turned := run.Phase != flow.Forward || run.State.Final()
+	stopped := run.Phase != flow.Forward || run.State.Final()
 	switch {
 	case i < run.Cursor:
 		return "done"
 	case i == run.Cursor && run.Failure != "":
 		return "failed"
-	case i == run.Cursor && turned:
+	case i == run.Cursor && stopped:
 		return "cancelled"
-	case turned:
+	case stopped:
 		return "skipped"
 	}
 	return "pending"

@@ -62,8 +62,8 @@ func (e *Engine) describeUnsuccessful(ctx context.Context, family string) (strin
 	return fmt.Sprintf("child %s failed: %s", child.ID, child.Failure), err
 }
 
-// countEnded makes sure that all children have ended: one that changes its state
-// can slip past a look at each state in turn.
+// countEnded counts the children that have ended, and compares that with their total. Finding
+// no unfinished child is no proof: one that changes its state can slip past a look at each state in turn.
 func (e *Engine) countEnded(ctx context.Context, family string, f *flow.Fanout) (counted flow.Counted, err error) {
 	counted.Processed, err = e.storage.count(ctx, runsIn(flow.Done, family))
 	if err != nil {
@@ -136,38 +136,38 @@ type wakeUp struct {
 }
 
 // done says that a child which has joined the wake-up has written. The wake-up may be nil.
-func (a *wakeUp) done() {
-	if a != nil {
-		a.joined.Done()
+func (u *wakeUp) done() {
+	if u != nil {
+		u.joined.Done()
 	}
 }
 
 // join returns the open wake-up of a family, or a new one that the caller must close.
-func (f *families) join(family string, unsuccessful bool) (a *wakeUp, isNew bool) {
+func (f *families) join(family string, unsuccessful bool) (u *wakeUp, isNew bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	a = f.wakeUps[family]
-	isNew = a == nil
+	u = f.wakeUps[family]
+	isNew = u == nil
 	if isNew {
 		if f.wakeUps == nil {
 			f.wakeUps = map[string]*wakeUp{}
 		}
-		a = new(wakeUp)
-		f.wakeUps[family] = a
+		u = new(wakeUp)
+		f.wakeUps[family] = u
 	} else {
-		a.joined.Add(1)
+		u.joined.Add(1)
 	}
-	a.unsuccessful = a.unsuccessful || unsuccessful
-	return a, isNew
+	u.unsuccessful = u.unsuccessful || unsuccessful
+	return u, isNew
 }
 
 // close waits for those who have joined a wake-up, and reports whether any of them failed or was cancelled.
-func (f *families) close(family string, a *wakeUp) (unsuccessful bool) {
+func (f *families) close(family string, u *wakeUp) (unsuccessful bool) {
 	f.mu.Lock()
 	delete(f.wakeUps, family)
 	f.mu.Unlock()
-	a.joined.Wait()
-	return a.unsuccessful
+	u.joined.Wait()
+	return u.unsuccessful
 }
 
 func (w *worker) wakeParent(child *flow.Run) error {

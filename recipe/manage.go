@@ -13,14 +13,14 @@ import (
 )
 
 // An Option narrows a call that changes a run.
-type Option func(*action)
+type Option func(*changeSettings)
 
-type action struct {
+type changeSettings struct {
 	noUndo  bool
 	changed time.Time
 }
 
-func actionOf(opts []Option) (a action) {
+func applyOptions(opts []Option) (a changeSettings) {
 	for _, opt := range opts {
 		opt(&a)
 	}
@@ -28,13 +28,14 @@ func actionOf(opts []Option) (a action) {
 }
 
 // NoUndo makes a cancel end the run and its children as they are, with nothing undone.
-func NoUndo() Option { return func(a *action) { a.noUndo = true } }
+func NoUndo() Option { return func(a *changeSettings) { a.noUndo = true } }
 
 // IfUnchanged makes the call fail with [ErrConflict] unless the run's [Status.Changed] is still this.
-func IfUnchanged(changed time.Time) Option { return func(a *action) { a.changed = changed } }
+func IfUnchanged(changed time.Time) Option { return func(a *changeSettings) { a.changed = changed } }
 
+// act applies an operator's command to a run, and sets the alarm for what may follow.
 func (e *Engine) act(ctx context.Context, id string, event flow.Event, opts []Option) (c change, err error) {
-	if changed := actionOf(opts).changed; !changed.IsZero() {
+	if changed := applyOptions(opts).changed; !changed.IsZero() {
 		event = flow.IfUnchanged{Changed: changed, Event: event}
 	}
 	err = e.withAlarm(ctx, 0, func() error {
@@ -60,7 +61,7 @@ func (e *Engine) Skip(ctx context.Context, id string, opts ...Option) error {
 // at once in this process, and within 3 s in another. A run that has something
 // to undo goes on until that is done. See [Engine.PreviewCancel] for what its parent does.
 func (e *Engine) Cancel(ctx context.Context, id string, opts ...Option) error {
-	c, err := e.act(ctx, id, flow.Cancel{NoUndo: actionOf(opts).noUndo}, opts)
+	c, err := e.act(ctx, id, flow.Cancel{NoUndo: applyOptions(opts).noUndo}, opts)
 	if err != nil || c.after.State != flow.Cancelled || c.after.Fanout == nil {
 		return err
 	}
@@ -116,7 +117,7 @@ func (e *Engine) CancelRecipe(ctx context.Context, name string, opts ...Option) 
 }
 
 func (e *Engine) cancelAll(ctx context.Context, name string, opts []Option) (int, error) {
-	noUndo := actionOf(opts).noUndo
+	noUndo := applyOptions(opts).noUndo
 	var ids []string
 	for _, state := range unfinished {
 		filter := runsIn(state, "")

@@ -17,8 +17,8 @@ import (
 // undone. A child cannot be purged alone. Runs that have ended are purged by
 // themselves after 14 days.
 func (e *Engine) Purge(ctx context.Context, id string, opts ...Option) error {
-	e.results.take(id)
-	changed := actionOf(opts).changed
+	e.results.take(id) // or a later Wait would still find the run
+	changed := applyOptions(opts).changed
 	for {
 		run, err := e.storage.loadHead(ctx, id)
 		switch {
@@ -120,7 +120,8 @@ func eachAtOnce[T any](items []T, do func(T) (bool, error)) (int, error) {
 func (e *Engine) purgeExpired(ctx context.Context) error {
 	for {
 		// This bypasses the claimer, which after a lost answer would hand these records to workers.
-		claim := store.Claim{Holder: e.storage.claimer.NewHolder(), Lease: time.Hour, Prefix: flow.ExpiryQueue, Asks: []store.Ask{{Queue: flow.ExpiryQueue, Max: listPage}}}
+		ask := store.Ask{Queue: flow.ExpiryQueue, Max: listPage}
+		claim := store.Claim{Holder: e.storage.claimer.NewHolder(), Lease: time.Hour, Prefix: flow.ExpiryQueue, Asks: []store.Ask{ask}}
 		expired, err := read(ctx, e.storage, func(ctx context.Context) (store.Claimed, error) { return e.storage.store.Claim(ctx, claim) })
 		if err != nil || len(expired.Records) == 0 {
 			return err

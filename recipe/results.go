@@ -11,9 +11,9 @@ const (
 	maxResultBytes = 2 << 10
 )
 
-// results keeps how the latest runs that this engine has named came out, so that a Wait
-// which comes just after a run is done need not ask the store. Such an ID is never
-// used again, and a run that is done and no child never changes.
+// results keeps the final status of the latest runs whose IDs this engine generated, so that a
+// Wait which comes just after a run is done need not ask the store. The copy cannot go
+// stale: a generated ID is never used again, and only a child can change once it is done.
 type results struct {
 	mu     sync.Mutex
 	status map[string]*Status // nil until the run is done

@@ -58,7 +58,10 @@ func namesOf(run *flow.Run) stepNames {
 }
 
 func (n *stepNames) LogAttrs() []slog.Attr {
-	return []slog.Attr{slog.String("recipe", n.recipe), slog.String("runId", n.runID), slog.String("correlationId", n.correlation), slog.String("step", n.place.Label())}
+	return []slog.Attr{
+		slog.String("recipe", n.recipe), slog.String("runId", n.runID),
+		slog.String("correlationId", n.correlation), slog.String("step", n.place.Label()),
+	}
 }
 
 func (w *worker) newAttempt(run *flow.Run) *attempt {

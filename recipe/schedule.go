@@ -213,7 +213,7 @@ func (e *Engine) startTick(ctx context.Context, t *timetable, record *store.Reco
 		return err
 	}
 	record.Version++
-	_, err = e.start(ctx, t.schedule.Recipe, t.input, start{id: state.LastRun})
+	_, err = e.start(ctx, t.schedule.Recipe, t.input, startSettings{id: state.LastRun})
 	if errors.Is(err, ErrConflict) { // the tick's ID is taken, so it has had a run
 		return nil
 	}

@@ -31,7 +31,7 @@ func (e *Engine) Signal(ctx context.Context, runID, name string, value any, opts
 	if text == nil {
 		text = []byte("null")
 	}
-	s := startOf(opts)
+	s := applyStartOptions(opts)
 	err = e.withAlarm(ctx, 0, func() error {
 		c, err := e.commandWith(ctx, e.recordsOf(s), runID, flow.Signal{Name: stepName(name), Value: text}, s.tx == nil)
 		first = err == nil && c.after.Version != c.before.Version

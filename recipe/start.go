@@ -25,9 +25,9 @@ var (
 )
 
 // A StartOption configures one run.
-type StartOption func(*start)
+type StartOption func(*startSettings)
 
-type start struct {
+type startSettings struct {
 	id          string
 	correlation string
 	origin      string
@@ -36,7 +36,7 @@ type start struct {
 	tx          store.Tx
 }
 
-func startOf(opts []StartOption) (s start) {
+func applyStartOptions(opts []StartOption) (s startSettings) {
 	for _, opt := range opts {
 		opt(&s)
 	}
@@ -44,17 +44,17 @@ func startOf(opts []StartOption) (s start) {
 }
 
 // WithID names the run. A second start with the same ID is the same run, for 14 days after it ends.
-func WithID(id string) StartOption { return func(s *start) { s.id = id } }
+func WithID(id string) StartOption { return func(s *startSettings) { s.id = id } }
 
 // WithCorrelationID sets the ID that the run and its children log and pass on. The default is a new UUID.
-func WithCorrelationID(id string) StartOption { return func(s *start) { s.correlation = id } }
+func WithCorrelationID(id string) StartOption { return func(s *startSettings) { s.correlation = id } }
 
 // After delays the first step.
-func After(d time.Duration) StartOption { return func(s *start) { s.delay = d } }
+func After(d time.Duration) StartOption { return func(s *startSettings) { s.delay = d } }
 
 // InTx makes a start or a signal part of the program's own transaction on the
 // engine's store, so that it happens only if that commits.
-func InTx(tx store.Tx) StartOption { return func(s *start) { s.tx = tx } }
+func InTx(tx store.Tx) StartOption { return func(s *startSettings) { s.tx = tx } }
 
 // Started describes the run that a start has made or found.
 type Started struct {
@@ -78,7 +78,7 @@ func (e *Engine) startWith(ctx context.Context, recipe string, input any, opts [
 	if err != nil {
 		return Started{}, fmt.Errorf("%w input: %w", ErrInvalid, err)
 	}
-	started, err := e.start(ctx, recipe, message, startOf(opts))
+	started, err := e.start(ctx, recipe, message, applyStartOptions(opts))
 	started.run = nil
 	return started, err
 }
@@ -96,7 +96,7 @@ func jsonText(value any) ([]byte, error) {
 	return splice.Marshal(value)
 }
 
-func (e *Engine) start(ctx context.Context, name string, message []byte, s start) (_ Started, err error) {
+func (e *Engine) start(ctx context.Context, name string, message []byte, s startSettings) (_ Started, err error) {
 	recipe, seed, err := e.seedOf(name, message, s)
 	if err != nil {
 		return Started{}, err
@@ -130,7 +130,7 @@ func (e *Engine) start(ctx context.Context, name string, message []byte, s start
 	return Started{ID: existing.ID, CorrelationID: existing.Correlation, Existed: true, run: &existing}, nil
 }
 
-func (e *Engine) recordsOf(s start) store.Records {
+func (e *Engine) recordsOf(s startSettings) store.Records {
 	if s.tx != nil {
 		return s.tx
 	}
@@ -148,7 +148,7 @@ func (e *Engine) find(name string) (*preparedRecipe, error) {
 }
 
 // seedOf checks a start.
-func (e *Engine) seedOf(name string, message []byte, s start) (*preparedRecipe, flow.Seed, error) {
+func (e *Engine) seedOf(name string, message []byte, s startSettings) (*preparedRecipe, flow.Seed, error) {
 	recipe, err := e.find(name)
 	if err != nil {
 		return nil, flow.Seed{}, err

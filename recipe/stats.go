@@ -32,8 +32,8 @@ type StepFailure struct {
 // Stats describes each recipe that has steps, by name.
 func (e *Engine) Stats() (all []Stats) {
 	for _, name := range e.Recipes() {
-		if k := e.lookUp(name); k.hasSteps() {
-			all = append(all, k.stats.snapshot())
+		if prepared := e.lookUp(name); prepared.hasSteps() {
+			all = append(all, prepared.stats.snapshot())
 		}
 	}
 	return all
@@ -44,10 +44,10 @@ type recipeStats struct {
 	calls []*callStats
 	ends  map[flow.State]metric.AddOption
 
-	mu                    sync.Mutex
-	succeeded, failed     int64
-	attempts, errors      tally.Tally
-	goodHour, failureHour tally.Hour
+	mu                            sync.Mutex
+	succeeded, failed             int64
+	attempts, errors              tally.Tally
+	hourlySucceeded, hourlyFailed tally.Hour
 }
 
 type callStats struct {
@@ -86,12 +86,12 @@ func (c *callStats) add(now time.Time, cause string) {
 	s.attempts.Add(now)
 	if cause == "" {
 		s.succeeded++
-		s.goodHour.Add(now)
+		s.hourlySucceeded.Add(now)
 		return
 	}
 	s.failed++
 	s.errors.Add(now)
-	s.failureHour.Add(now)
+	s.hourlyFailed.Add(now)
 	c.failure.Errors++
 	c.failure.LastError = cause
 	c.failure.LastErrorAt = now
@@ -103,7 +103,7 @@ func (s *recipeStats) snapshot() Stats {
 	now := time.Now()
 	stats := Stats{
 		Name: s.name, Steps: s.succeeded, Errors: s.failed, Rate: s.attempts.Rate(now, tally.Slots), ErrorRate: s.errors.Rate(now, tally.Slots),
-		ProcessedByMinute: s.goodHour.Counts(now), ErrorsByMinute: s.failureHour.Counts(now),
+		ProcessedByMinute: s.hourlySucceeded.Counts(now), ErrorsByMinute: s.hourlyFailed.Counts(now),
 	}
 	for _, c := range s.calls {
 		if c.failure.Errors > 0 {

@@ -69,7 +69,7 @@ func (s starter) keyOf(m subscriber.Message) (string, error) {
 	if err != nil {
 		return "", nil
 	}
-	recipe, seed, err := s.engine.seedOf(s.recipe, message, start{})
+	recipe, seed, err := s.engine.seedOf(s.recipe, message, startSettings{})
 	if err != nil {
 		return "", nil
 	}
@@ -79,7 +79,7 @@ func (s starter) keyOf(m subscriber.Message) (string, error) {
 }
 
 func (s starter) Handle(ctx context.Context, req *subscriber.Request) (none subscriber.Message, _ error) {
-	options, err := s.startOf(req)
+	settings, err := s.settingsFor(req)
 	if err != nil {
 		return none, err
 	}
@@ -87,13 +87,13 @@ func (s starter) Handle(ctx context.Context, req *subscriber.Request) (none subs
 	if err != nil {
 		return none, subscriber.Reject(fmt.Errorf("cannot make the run's input: %w", err))
 	}
-	started, err := s.engine.start(ctx, s.recipe, input, options)
+	started, err := s.engine.start(ctx, s.recipe, input, settings)
 	switch existing := started.run; {
 	case errors.Is(err, ErrInvalid), errors.Is(err, ErrConflict):
 		return none, subscriber.Reject(err)
 	case err != nil:
 		return none, outcome.Shortage(err) // the store's trouble must not use the message's attempts
-	case existing == nil || existing.Origin == options.origin || req.NoReply:
+	case existing == nil || existing.Origin == settings.origin || req.NoReply:
 		return none, subscriber.ErrNoResponse
 	case !existing.State.Live(): // a second caller with the same idempotency key: the run answers only the first
 		return subscriber.Message{Body: existing.Message()}, failureOf(existing)
@@ -102,32 +102,32 @@ func (s starter) Handle(ctx context.Context, req *subscriber.Request) (none subs
 	}
 }
 
-func (s starter) startOf(req *subscriber.Request) (start, error) {
+func (s starter) settingsFor(req *subscriber.Request) (startSettings, error) {
 	origin := req.Queue + ":" + req.ID
 	if !printable(origin, flow.MaxID) {
 		origin = text.Digest(origin)
 	}
-	options := start{
+	settings := startSettings{
 		id: cmp.Or(req.Header("idempotency-key"), origin), origin: origin,
 		correlation: cmp.Or(req.Header(correlationHeader), req.Header("x-"+correlationHeader)),
 	}
-	if id := req.Headers["rabbitmq.correlation_id"]; options.correlation == "" && printable(id, flow.MaxID) {
-		options.correlation = id
+	if id := req.Headers["rabbitmq.correlation_id"]; settings.correlation == "" && printable(id, flow.MaxID) {
+		settings.correlation = id
 	}
 	if req.NoReply {
-		return options, nil
+		return settings, nil
 	}
 	responses := s.engine.runner.Responses
 	if responses == nil {
-		return options, errors.New("the engine has no response queue; give it WithResponseQueue too")
+		return settings, errors.New("the engine has no response queue; give it WithResponseQueue too")
 	}
 	size := 0
 	for name, value := range req.Headers {
 		size += len(name) + len(value)
 	}
 	if size > maxReplyHeaders {
-		return options, subscriber.Reject(fmt.Errorf("the headers are %w to keep for the response: the limit is %d bytes", subscriber.ErrTooLarge, maxReplyHeaders))
+		return settings, subscriber.Reject(fmt.Errorf("the headers are %w to keep for the response: the limit is %d bytes", subscriber.ErrTooLarge, maxReplyHeaders))
 	}
-	options.reply = &flow.Reply{Queue: responses.Name(), Headers: req.Headers}
-	return options, nil
+	settings.reply = &flow.Reply{Queue: responses.Name(), Headers: req.Headers}
+	return settings, nil
 }

@@ -62,8 +62,8 @@ func (e *Engine) noteAttempt(ctx context.Context, c *call, a *attempt, returned 
 
 // noteEnd logs and counts a run that has just ended or died.
 func (e *Engine) noteEnd(ctx context.Context, run *flow.Run) {
-	if k := e.recipes[run.Recipe]; k != nil {
-		e.metrics.ends.Add(ctx, 1, k.stats.ends[run.State])
+	if prepared := e.recipes[run.Recipe]; prepared != nil {
+		e.metrics.ends.Add(ctx, 1, prepared.stats.ends[run.State])
 	} else {
 		e.metrics.ends.Add(ctx, 1, endLabels(run.Recipe, run.State))
 	}

@@ -34,17 +34,17 @@ func (s *scheduler) tidyNowAndThen() {
 // wakeAtRemovedSteps finds the runs that are not due and are at a step which their recipe
 // has removed. After the first look, it reads only those whose state has changed since.
 func (e *Engine) wakeAtRemovedSteps(ctx context.Context) error {
-	for _, k := range e.recipes {
-		if len(k.recipe.removed) == 0 {
+	for _, prepared := range e.recipes {
+		if len(prepared.recipe.removed) == 0 {
 			continue
 		}
-		since, now := time.Unix(0, k.removedCheckedAt.Load()), e.now()
+		since, now := time.Unix(0, prepared.removedCheckedAt.Load()), e.now()
 		for _, state := range []flow.State{flow.Waiting, flow.Running} {
-			if err := e.wakeRemoved(ctx, k.recipe, state, since); err != nil {
+			if err := e.wakeRemoved(ctx, prepared.recipe, state, since); err != nil {
 				return err
 			}
 		}
-		k.removedCheckedAt.Store(now.Add(-storeTimeout).UnixNano())
+		prepared.removedCheckedAt.Store(now.Add(-storeTimeout).UnixNano())
 	}
 	return nil
 }

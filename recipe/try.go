@@ -60,7 +60,7 @@ func StartingAt(now time.Time) TryOption {
 func (e *Engine) Try(ctx context.Context, recipe string, input any, opts ...TryOption) (Status, error) {
 	t := e.newTrial(opts)
 	defer t.engine.stopCommands()
-	if _, err := t.engine.storage.claim(ctx, store.Claim{}); err != nil { // reads the clock
+	if err := t.readClock(ctx); err != nil {
 		return Status{}, err
 	}
 	id, err := t.engine.Start(ctx, recipe, input, t.start...)
@@ -137,11 +137,17 @@ func (t *trial) fastForward(ctx context.Context, id string) error {
 			jumps++
 		}
 		t.memory.Advance(max(jump, 0))
-		if _, err := e.storage.claim(ctx, store.Claim{}); err != nil { // reads the clock
+		if err := t.readClock(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// readClock brings the engine's time up to the store's, which an engine learns only from a claim.
+func (t *trial) readClock(ctx context.Context) error {
+	_, err := t.engine.storage.claim(ctx, store.Claim{})
+	return err
 }
 
 // nextJump returns how long it is until a signal or a run is due, or never.
@@ -150,20 +156,27 @@ func (t *trial) nextJump(ctx context.Context, began time.Time) (time.Duration, e
 	if len(t.signals) > 0 {
 		jump = t.signals[0].after - t.engine.now().Sub(began)
 	}
-	// A parent is due now and then, but that leads nowhere unless some other run is.
+	// A parent falls due every hour to look at its children. Jumping to that alone would never end.
 	for _, state := range []State{Running, Waiting} {
 		for run, err := range t.engine.List(ctx, Filter{State: state, Brief: true}) {
 			if err != nil {
 				return 0, err
 			}
-			timed := run.Wait == nil || !run.Wait.Until.IsZero() || !run.Deadline.IsZero() && !run.Undoing && run.Wait.For != "key"
-			if timed {
+			if timeAloneMoves(run) {
 				due, err := t.engine.nextDue(ctx)
 				return min(jump, due), err
 			}
 		}
 	}
 	return jump, nil
+}
+
+// timeAloneMoves reports whether a live run will go on, or meet its deadline, if only the clock advances.
+func timeAloneMoves(run Status) bool {
+	if run.Wait == nil || !run.Wait.Until.IsZero() {
+		return true
+	}
+	return !run.Deadline.IsZero() && !run.Undoing && run.Wait.For != "key"
 }
 
 func (t *trial) whyStuck(ctx context.Context, status Status) error {

@@ -135,6 +135,7 @@ func Apply(r Run, event Event, env Env) (Run, Effects, error) {
 	return m.Run, effects, nil
 }
 
+// awayFromCalls reports whether the run is in a queue from which no step is called, so that a claim there is no attempt.
 func (r *Run) awayFromCalls() bool { return r.Queue == ControlQueue || r.SitsOutPause() }
 
 // SitsOutPause reports whether a worker has put the run aside until its recipe is resumed.
@@ -175,6 +176,7 @@ func (m *machine) release(queue string, after time.Duration) {
 	m.moved = true
 }
 
+// racesDeadline reports whether the run has a deadline that still applies. None does once the run has turned around.
 func (m *machine) racesDeadline() bool {
 	return !m.Deadline.IsZero() && m.Phase == Forward && m.State.Live()
 }

@@ -100,6 +100,7 @@ func (m *machine) fanOut() {
 	}
 }
 
+// stopping returns the fan-out that tells a family's children to stop, from the first.
 func stopping(family *Family) *Fanout {
 	f := &Fanout{Label: family.Label, Total: family.Total, Stopping: true}
 	if family.Reach > 0 {

@@ -102,7 +102,7 @@ func (m *machine) cancel(noUndo bool) {
 	m.Ending = Cancelled
 	// An undo that is under way goes on undisturbed.
 	if m.Phase == Forward || m.State == Dead {
-		m.retry()
+		m.restartCall()
 		m.wakeOrProceed()
 	}
 	m.changed = true
@@ -139,6 +139,7 @@ func (e Stop) apply(m *machine) error {
 	return nil
 }
 
+// undoFinished turns a child that is done around, if it has anything to undo.
 func (m *machine) undoFinished(ending State) {
 	m.followDeploy()
 	if len(m.undoable(false)) == 0 {
@@ -166,13 +167,13 @@ func (Resend) apply(m *machine) error {
 		return m.refuse("is %s, not dead", m.State)
 	}
 	m.note(WasResent)
-	m.retry()
+	m.restartCall()
 	m.wake()
 	return nil
 }
 
-// retry gives the current call a fresh start.
-func (m *machine) retry() {
+// restartCall gives the current call a fresh start.
+func (m *machine) restartCall() {
 	if m.State == Dead {
 		m.Tried = m.Tried || m.used > 0
 		m.used = 0
@@ -186,6 +187,7 @@ func (m *machine) retry() {
 	}
 }
 
+// revive makes the run a running one again, and clears what a death has left on it.
 func (m *machine) revive() {
 	if m.State == Dead {
 		m.Cause = ""
@@ -211,7 +213,7 @@ func (Skip) apply(m *machine) error {
 	if m.State.Live() {
 		m.Holder = "" // what that worker reports would be about the skipped step
 	}
-	m.retry()
+	m.restartCall()
 	if m.Phase == Undoing {
 		m.passOver(UndoPassed)
 	} else {

@@ -63,10 +63,10 @@ func (r *Run) undoable(currentTried bool) []string {
 
 // triedSteps returns the names of the tried steps that match, from the last back to the last pivot that is done.
 func (r *Run) triedSteps(currentTried bool, matches func(PlannedStep, *Family) bool) (names []string) {
-	unfinished := map[string]Kind{}
+	passedOver := map[string]Kind{}
 	for _, e := range r.Log {
 		if e.Kind == StepSkipped || e.Kind == StepPassed {
-			unfinished[e.Step] = e.Kind
+			passedOver[e.Step] = e.Kind
 		}
 	}
 	end := r.Cursor
@@ -74,7 +74,7 @@ func (r *Run) triedSteps(currentTried bool, matches func(PlannedStep, *Family) b
 		end++
 	}
 	for i, step := range slices.Backward(r.Plan.Steps[:end]) {
-		how, passed := unfinished[step.Name]
+		how, passed := passedOver[step.Name]
 		if how != StepSkipped && matches(step, r.FamilyOf(step.Name)) {
 			names = append(names, step.Name)
 		}

@@ -118,8 +118,8 @@ func (p *Plan) follow(recipe *Recipe, cursor int) *Plan {
 	removed := slices.Concat(p.Removed, slices.DeleteFunc(slices.Clone(recipe.Removed), p.removes))
 
 	planned := make(map[string]int, len(p.Steps))
-	position := -1 // in the recipe, of the last step behind the run that it has
-	strangers := map[string][]PlannedStep{}
+	position := -1                             // in the recipe, of the last step behind the run that it has
+	unknownAfter := map[string][]PlannedStep{} // the steps that the recipe lacks, by the known step before them
 	predecessor := ""
 	for i, s := range p.Steps {
 		planned[s.Name] = i
@@ -130,18 +130,18 @@ func (p *Plan) follow(recipe *Recipe, cursor int) *Plan {
 		case known:
 			predecessor = s.Name
 		case i >= len(behind):
-			strangers[predecessor] = append(strangers[predecessor], s)
+			unknownAfter[predecessor] = append(unknownAfter[predecessor], s)
 		}
 	}
 
-	steps := slices.Concat(behind, strangers[""])
+	steps := slices.Concat(behind, unknownAfter[""])
 	for at, s := range recipe.plan.Steps {
 		i, wasPlanned := planned[s.Name]
 		switch {
 		case wasPlanned && i < len(behind):
 			steps[i] = s.keeping(p.Steps[i])
 		case wasPlanned:
-			steps = append(append(steps, s.keeping(p.Steps[i])), strangers[s.Name]...)
+			steps = append(append(steps, s.keeping(p.Steps[i])), unknownAfter[s.Name]...)
 		case at > position && !slices.Contains(removed, s.Name):
 			steps = append(steps, s)
 		}

@@ -188,6 +188,8 @@ func (m *machine) leaveToOthers(what string) {
 	m.die(Unmatched, failure{cause: fmt.Sprintf("for %v no worker has known %s", Patience, what)})
 }
 
+// waitForOthers releases the run for a worker that has what this one lacks. It reports false, and
+// releases nothing, once the run has waited for [Patience].
 func (m *machine) waitForOthers(what string) (patient bool) {
 	if m.Lacks == "" || m.env.OthersWork {
 		m.LackedSince = m.env.Now
