@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
@@ -82,11 +83,7 @@ func (t *ownedTx) Get(ctx context.Context, ids ...string) ([]store.Record, error
 
 func (t *ownedTx) Write(ctx context.Context, writes ...store.Write) []error {
 	if err := t.records.run(ctx, endIfStalled); err != nil {
-		results := make([]error, len(writes))
-		for i := range results {
-			results[i] = err
-		}
-		return results
+		return slices.Repeat([]error{err}, len(writes))
 	}
 	return t.records.Write(ctx, writes...)
 }

@@ -165,11 +165,7 @@ func (s *storage) consume(ctx context.Context, f store.Filter, do func([]store.R
 
 // remove deletes records, but not those that have changed since they were read.
 func (s *storage) remove(ctx context.Context, records []store.Record) error {
-	writes := make([]store.Write, len(records))
-	for i, r := range records {
-		writes[i] = store.Write{Op: store.Delete, Record: store.Record{ID: r.ID, Version: r.Version}}
-	}
-	return firstFailure(s.Write(ctx, writes...))
+	return firstFailure(s.Write(ctx, storeio.Deletions(records)...))
 }
 
 // firstFailure returns the first result that is neither a success nor a conflict.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/subscriber/subscriber"
 	"github.com/subscriber/subscriber/internal/flow"
+	"github.com/subscriber/subscriber/internal/header"
 	"github.com/subscriber/subscriber/internal/outcome"
 	"github.com/subscriber/subscriber/internal/text"
 	"github.com/subscriber/subscriber/store"
@@ -111,7 +112,7 @@ func (s starter) settingsFor(req *subscriber.Request) (startSettings, error) {
 		id: cmp.Or(req.Header("idempotency-key"), origin), origin: origin,
 		correlation: cmp.Or(req.Header(correlationHeader), req.Header("x-"+correlationHeader)),
 	}
-	if id := req.Headers["rabbitmq.correlation_id"]; settings.correlation == "" && printable(id, flow.MaxID) {
+	if id := req.Headers[header.CorrelationID]; settings.correlation == "" && printable(id, flow.MaxID) {
 		settings.correlation = id
 	}
 	if req.NoReply {
@@ -121,11 +122,7 @@ func (s starter) settingsFor(req *subscriber.Request) (startSettings, error) {
 	if responses == nil {
 		return settings, errors.New("the engine has no response queue; give it WithResponseQueue too")
 	}
-	size := 0
-	for name, value := range req.Headers {
-		size += len(name) + len(value)
-	}
-	if size > maxReplyHeaders {
+	if header.Size(req.Headers) > maxReplyHeaders {
 		return settings, subscriber.Reject(fmt.Errorf("the headers are %w to keep for the response: the limit is %d bytes", subscriber.ErrTooLarge, maxReplyHeaders))
 	}
 	settings.reply = &flow.Reply{Queue: responses.Name(), Headers: req.Headers}

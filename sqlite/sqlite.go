@@ -58,7 +58,7 @@ func New(path string) *Store {
 // Queue returns a durable queue in the store's file. A message of up to 16 MiB
 // stays until it is acked, and is redelivered at most 15 s after its receiver dies.
 func (s *Store) Queue(name string) queue.Queue {
-	return storequeue.New(s, queue.Info{System: "sqlite", Name: name, Place: "store"}, storequeue.Lease)
+	return storequeue.New(s, queue.Info{System: "sqlite", Name: name}, storequeue.Lease)
 }
 
 // use calls do with the open file. It fails unless that file is still at the

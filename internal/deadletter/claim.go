@@ -173,7 +173,7 @@ func (c *claim) release(ctx context.Context, records []store.Record) {
 func (c *claim) remove(ctx context.Context, records []store.Record) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), settleTimeout)
 	defer cancel()
-	writes := deletions(records)
+	writes := storeio.Deletions(records)
 	for try := 1; len(writes) > 0; try++ {
 		var left []store.Write
 		var failure error
@@ -189,14 +189,6 @@ func (c *claim) remove(ctx context.Context, records []store.Record) error {
 		writes = left
 	}
 	return nil
-}
-
-func deletions(records []store.Record) []store.Write {
-	writes := make([]store.Write, len(records))
-	for i, r := range records {
-		writes[i] = store.Write{Op: store.Delete, Record: store.Record{ID: r.ID, Version: r.Version}}
-	}
-	return writes
 }
 
 // Purge deletes letters for good, and reports each: nil, or [ErrNotFound] if
@@ -219,7 +211,7 @@ func Purge(ctx context.Context, s store.Store, refs []Ref, report func(error)) e
 		}
 		refs = refs[len(records):]
 		var changed []Ref
-		for i, result := range s.Write(ctx, deletions(present)...) {
+		for i, result := range s.Write(ctx, storeio.Deletions(present)...) {
 			switch {
 			case result == nil:
 				report(nil)

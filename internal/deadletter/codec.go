@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/subscriber/subscriber/internal/envelope"
+	"github.com/subscriber/subscriber/internal/header"
 	"github.com/subscriber/subscriber/internal/search"
 	"github.com/subscriber/subscriber/queue"
 	"github.com/subscriber/subscriber/store"
@@ -58,7 +59,7 @@ func encode(l Letter) store.Write {
 	whole := stored{Size: len(body)}
 	whole.Headers, whole.BinaryHeaders = envelope.SplitHeaders(l.Headers)
 	brief := stored{Reason: l.Reason, Cause: l.Cause, Queue: l.Queue, Place: l.Place, MessageID: l.MessageID, Size: len(body), Cut: len(body) > inline}
-	if headerBytes(l.Headers) <= inline {
+	if header.Size(l.Headers) <= inline {
 		brief.Headers, brief.BinaryHeaders = whole.Headers, whole.BinaryHeaders
 	} else {
 		brief.Cut = true
@@ -70,13 +71,6 @@ func encode(l Letter) store.Write {
 	}
 	w.Data = join(brief, body[:min(len(body), inline)], nil)
 	return w
-}
-
-func headerBytes(headers map[string]string) (size int) {
-	for name, value := range headers {
-		size += len(name) + len(value)
-	}
-	return size
 }
 
 func join(s stored, body, raw []byte) []byte {

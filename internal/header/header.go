@@ -33,6 +33,15 @@ func Clone(headers map[string]string) map[string]string {
 	return clone
 }
 
+// Size returns the bytes of all names and values.
+func Size(headers map[string]string) int {
+	size := 0
+	for name, value := range headers {
+		size += len(name) + len(value)
+	}
+	return size
+}
+
 // Awaited reports whether a caller is waiting for a response to the message.
 func Awaited(m queue.Message) bool {
 	isResponse := m.Header(Status) != "" || m.Headers[Responders] != ""

@@ -36,9 +36,14 @@ func (m *Monitor) Write(ctx context.Context, w store.Records, write store.Write)
 	return err
 }
 
-// Probe learns whether a store takes writes, with one that changes nothing.
+// emptyWrite returns a write that changes nothing, since its record does not exist.
+func emptyWrite() store.Write {
+	return store.Write{Op: store.Patch, Record: store.Record{ID: "probe", Version: 1}}
+}
+
+// Probe learns whether a store takes writes.
 func (m *Monitor) Probe(ctx context.Context, w store.Records) {
-	_ = m.Write(ctx, w, store.Write{Op: store.Patch, Record: store.Record{ID: "probe", Version: 1}})
+	_ = m.Write(ctx, w, emptyWrite())
 }
 
 // StoreTimeout limits each call to a store.
@@ -166,8 +171,8 @@ func (s *Store) probe(ctx context.Context) {
 			return
 		}
 	}
-	if !s.monitor.Failing() { // this write changes nothing
-		_ = s.Write(ctx, store.Write{Op: store.Patch, Record: store.Record{ID: "probe", Version: 1}})
+	if !s.monitor.Failing() {
+		_ = s.Write(ctx, emptyWrite())
 		return
 	}
 	// Larger than a page, so that it needs new room.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"github.com/subscriber/subscriber/internal/header"
 	"github.com/subscriber/subscriber/queue"
 )
 
@@ -36,7 +37,7 @@ func (c *Client) PublishInOrder(ctx context.Context, m queue.Message, s *Sequenc
 		s.sending = true
 		s.mu.Unlock()
 		// If a message turns out to be too large, what replaces it must still be in its place.
-		if placed != nil && size(m) < c.Info.MaxSize/2 {
+		if placed != nil && len(m.Body)+header.Size(m.Headers) < c.Info.MaxSize/2 {
 			placed()
 		}
 		if idle {
@@ -44,14 +45,6 @@ func (c *Client) PublishInOrder(ctx context.Context, m queue.Message, s *Sequenc
 		}
 		return <-entry.result
 	})
-}
-
-func size(m queue.Message) int {
-	n := len(m.Body)
-	for name, value := range m.Headers {
-		n += len(name) + len(value)
-	}
-	return n
 }
 
 func (c *Client) flush(ctx context.Context, batcher queue.BatchSender, s *Sequence) {

@@ -19,10 +19,6 @@ func Sweep(ctx context.Context, s store.Store, queue string) (more bool) {
 	if len(claimed.Records) == 0 {
 		return false
 	}
-	deletes := make([]store.Write, len(claimed.Records))
-	for i, r := range claimed.Records {
-		deletes[i] = store.Write{Op: store.Delete, Record: store.Record{ID: r.ID, Version: r.Version}}
-	}
-	s.Write(ctx, deletes...)
-	return len(deletes) == store.MaxBatch
+	s.Write(ctx, Deletions(claimed.Records)...)
+	return len(claimed.Records) == store.MaxBatch
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/subscriber/subscriber/internal/header"
 	"github.com/subscriber/subscriber/queue"
 	"github.com/subscriber/subscriber/store"
 )
@@ -81,11 +82,7 @@ func (q *Queue) place(w store.Write) store.Write {
 }
 
 func checkSize(m queue.Message) error {
-	headers := 0
-	for name, value := range m.Headers {
-		headers += len(name) + len(value)
-	}
-	if max(headers, len(m.Body)) > maxBody {
+	if max(header.Size(m.Headers), len(m.Body)) > maxBody {
 		return fmt.Errorf("the message is %w: the limit is %d bytes", queue.ErrTooLarge, maxBody)
 	}
 	return nil

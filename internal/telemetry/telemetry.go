@@ -84,11 +84,6 @@ func (t *Telemetry) Counter(name, about string) metric.Int64Counter {
 	return instrument(t.Meter.Int64Counter(Prefix+name, metric.WithDescription(about)))
 }
 
-// UpDownCounter returns the up-down counter Prefix+name.
-func (t *Telemetry) UpDownCounter(name, about string) metric.Int64UpDownCounter {
-	return instrument(t.Meter.Int64UpDownCounter(Prefix+name, metric.WithDescription(about)))
-}
-
 // Seconds returns the histogram of durations Prefix+name.
 func (t *Telemetry) Seconds(name, about string) metric.Float64Histogram {
 	return instrument(t.Meter.Float64Histogram(Prefix+name, metric.WithDescription(about), metric.WithUnit("s"),
