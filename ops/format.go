@@ -21,7 +21,7 @@ var formats = template.FuncMap{
 	"states":  recipe.States,
 	"reasons": func() []subscriber.Reason { return deadlist.Reasons },
 	"text":    shown,
-	"start":   start,
+	"start":   firstCharacters,
 	"gist":    gist,
 	"header":  mask.Masker{}.Named,
 	"stamp":   func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
@@ -40,8 +40,8 @@ func shown(limit int, s string) string {
 	return text.Harmless(strings.ReplaceAll(text.Shorten(s, limit), "\r\n", "\n"), "\n\t")
 }
 
-// start returns the first characters of a user's text, as one line.
-func start(characters int, s string) string {
+// firstCharacters returns the first characters of a user's text, as one line.
+func firstCharacters(characters int, s string) string {
 	cut := fmt.Sprintf("%.*s", characters, s)
 	if len(cut) < len(s) {
 		cut += "…"

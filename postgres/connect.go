@@ -111,7 +111,9 @@ func parseURL(url string) (*pgxpool.Config, error) {
 		return nil, errors.New("it must begin with postgres://")
 	}
 	const escape = "special characters in the password must be percent-encoded"
-	if path, _, _ := strings.Cut(rest[strings.IndexAny(rest, "@/")+1:], "?"); strings.Contains(path, "@") {
+	// An @ is in place only as the end of the credentials, or in the query.
+	afterCredentials := rest[strings.IndexAny(rest, "@/")+1:]
+	if beforeQuery, _, _ := strings.Cut(afterCredentials, "?"); strings.Contains(beforeQuery, "@") {
 		return nil, errors.New("it has a stray @; " + escape)
 	}
 	config, err := pgxpool.ParseConfig(scheme + "://" + rest)

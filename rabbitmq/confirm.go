@@ -72,8 +72,8 @@ func (c *confirmChannel) send(ctx context.Context, o *outgoing) error {
 func (c *confirmChannel) returned(o *outgoing) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	remove := func(is func(*outgoing) bool) bool {
-		i := slices.IndexFunc(c.inFlight, is)
+	remove := func(selected func(*outgoing) bool) bool {
+		i := slices.IndexFunc(c.inFlight, selected)
 		if i >= 0 {
 			c.inFlight = slices.Delete(c.inFlight, i, i+1)
 		}
@@ -81,14 +81,15 @@ func (c *confirmChannel) returned(o *outgoing) bool {
 	}
 	for len(c.returns) > 0 {
 		r := <-c.returns
-		if !remove(func(o *outgoing) bool { return len(o.Headers) == len(r.Headers) && o.is(&r) }) {
-			remove(func(o *outgoing) bool { return o.is(&r) }) // the broker can be set to add headers
+		if !remove(func(o *outgoing) bool { return len(o.Headers) == len(r.Headers) && o.matches(&r) }) {
+			remove(func(o *outgoing) bool { return o.matches(&r) }) // the broker can be set to add headers
 		}
 	}
 	return !remove(func(other *outgoing) bool { return other == o })
 }
 
-func (o *outgoing) is(r *amqp.Return) bool {
+// matches reports whether a message that the broker has returned could be this one.
+func (o *outgoing) matches(r *amqp.Return) bool {
 	if sent, ok := o.Headers[carrierName].(amqp.Table); ok {
 		back, _ := r.Headers[carrierName].(amqp.Table)
 		return sent["id"] == back["id"] && o.key == r.RoutingKey

@@ -17,7 +17,7 @@ import (
 	"github.com/subscriber/subscriber"
 )
 
-// generation bounds memory: from one to two times this many fingerprints are kept.
+// generation is how many fingerprints are collected before those of the generation before are dropped.
 const generation = 1 << 15
 
 // identities gives IDs to the messages of other producers, since the broker has
@@ -60,7 +60,10 @@ func (ids *identities) claim(connection context.Context, m subscriber.Message, w
 			return c
 		}
 	}
-	g.several = g.several || known && !wire.Redelivered || len(g.claims) > 0
+	sentAgain := known && !wire.Redelivered
+	if sentAgain || len(g.claims) > 0 {
+		g.several = true
+	}
 	if wire.MessageId != "" && !g.several {
 		c.id = hex.EncodeToString(key[:]) // any process would give it this one
 	} else {

@@ -30,7 +30,9 @@ func (s *Store) commit(ctx context.Context, batch []store.Write) ([]error, error
 				if errors.Is(results[i], errFull) {
 					results[i] = s.describe(results[i])
 				}
-				wakes = wakes || handedOn || results[i] == nil && batch[i].Wakes()
+				if handedOn || results[i] == nil && batch[i].Wakes() {
+					wakes = true
+				}
 			}
 			w.flushDeletes()
 		}})
@@ -67,7 +69,7 @@ type head struct {
 	blobs            blobRefs
 }
 
-// head has version 0 for a missing record.
+// head returns the head of a record, with version 0 if it is missing.
 func (w *writer) head(id string) (h head) {
 	if h, ok := w.held[id]; ok {
 		return h
@@ -117,7 +119,9 @@ func (w *writer) apply(write *store.Write, mayCreate bool) (handedOn bool, _ err
 		w.remember(write.ID, h)
 	case write.Op == store.Put:
 		w.put(h, write)
-		return write.Key != h.key && w.handOn(h), nil
+		if write.Key != h.key {
+			return w.handOn(h), nil
+		}
 	case write.Op == store.Delete:
 		w.deleting = append(w.deleting, h.created)
 		if h.key != "" { // the next in line must not find it

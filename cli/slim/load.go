@@ -57,7 +57,7 @@ func keysBelow(parents, keys []string) (paths []string) {
 // A check adds the faults that matter only to one command.
 type check func(*strict.Faults, *loaded)
 
-// load reads the command's config. See read.
+// load reads the config as read does, and makes it the invocation's.
 func (in *invocation) load(ctx context.Context, more check, omit ...string) (err error) {
 	in.config, err = in.read(ctx, more, omit...)
 	return err

@@ -47,7 +47,7 @@ func storePlace(c config.Store, file string) string {
 }
 
 func (in *invocation) pause(ctx context.Context) error {
-	b, engine, err := in.openExisting(ctx, actions, credentials, []string{"response"})
+	b, engine, err := in.openExisting(ctx, forPauses)
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func (in *invocation) pause(ctx context.Context) error {
 }
 
 func (in *invocation) resume(ctx context.Context) error {
-	b, engine, err := in.openExisting(ctx, actions, credentials, []string{"response"})
+	b, engine, err := in.openExisting(ctx, forPauses)
 	if err != nil {
 		return err
 	}

@@ -32,7 +32,7 @@ func (d *daemon) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	g.routes.ServeHTTP(w, r)
 }
 
-// routes adds the generation's other routes to its webhooks, which are by their paths.
+// routes returns the handler of all of a generation's routes. byPath comes with its webhooks, and gets the push routes too.
 func (d *daemon) routes(g *generation, byPath map[string]http.Handler) http.Handler {
 	b, c := d.backEnds, g.config
 	for i, q := range c.queues()[:len(b.requests)] {
@@ -71,7 +71,7 @@ func (d *daemon) routes(g *generation, byPath map[string]http.Handler) http.Hand
 // isRunsPath knows the engine's routes, which b0rker's clients call with an app's name in front.
 func isRunsPath(path string) bool {
 	parts := strings.SplitN(path, "/", 4)
-	leading := parts[min(1, len(parts)):min(3, len(parts))]
+	leading := parts[min(1, len(parts)):min(3, len(parts))] // the first two segments
 	return !strings.HasPrefix(path, "/ui/") && (slices.Contains(leading, "v2") || slices.Contains(leading, "_status"))
 }
 

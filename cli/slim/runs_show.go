@@ -101,9 +101,9 @@ func printSteps(t text.Table, steps []recipe.StepStatus) {
 	t.Row("STEP", "STATE", "ATTEMPT", "STARTED", "TOOK", "NOTE")
 	for _, step := range steps {
 		if len(step.Attempts) == 0 {
-			t.Row(step.Name, step.State, "", "", "", children(step.Children))
+			t.Row(step.Name, step.State, "", "", "", describeChildren(step.Children))
 		}
-		printAttempts(t, step.Name, step.State, step.Attempts, children(step.Children))
+		printAttempts(t, step.Name, step.State, step.Attempts, describeChildren(step.Children))
 		printAttempts(t, "  undo", " ", step.Undo, "")
 	}
 }
@@ -137,7 +137,8 @@ func waitsFor(s recipe.Status) string {
 	return "its children"
 }
 
-func describe(s recipe.Status) string {
+// progressOf says in one line how far a run has come.
+func progressOf(s recipe.Status) string {
 	i := slices.IndexFunc(s.Steps, func(step recipe.StepStatus) bool { return step.Name == s.Step })
 	if i < 0 {
 		return string(s.State)
@@ -145,7 +146,7 @@ func describe(s recipe.Status) string {
 	line := fmt.Sprintf("step %d of %d: %s", i+1, len(s.Steps), s.Step)
 	switch {
 	case s.Steps[i].Children != nil:
-		return line + ", " + children(s.Steps[i].Children)
+		return line + ", " + describeChildren(s.Steps[i].Children)
 	case s.Paused:
 		return line + ", paused"
 	case s.Wait != nil:
@@ -158,7 +159,7 @@ func describe(s recipe.Status) string {
 	return line
 }
 
-func children(c *recipe.Children) string {
+func describeChildren(c *recipe.Children) string {
 	if c == nil {
 		return ""
 	}

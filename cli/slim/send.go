@@ -73,7 +73,8 @@ func (in *invocation) send(ctx context.Context) error {
 	response, err := client.Call(ctx, m)
 	if exit, ok := errors.AsType[*subscriber.ExitError](err); ok {
 		return errors.Join(in.printBody(response.Body), fmt.Errorf("the response is an error: %w", exit))
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return in.printBody(response.Body)

@@ -74,7 +74,7 @@ func (in *invocation) showRun(ctx context.Context, engine *recipe.Engine, id str
 		defer p.clear()
 		for p.w != nil && wake.Sleep(ctx, 250*time.Millisecond) {
 			if s, err := engine.Inspect(ctx, id); err == nil {
-				p.show("%s", describe(s))
+				p.show("%s", progressOf(s))
 			}
 		}
 	}()

@@ -32,10 +32,11 @@ func (in *invocation) openExisting(ctx context.Context, omit ...[]string) (*back
 	return b, engine, b.requireStore(ctx)
 }
 
-// The parts of a config that a command need not evaluate if it only reads the store, or only changes runs.
+// The parts of a config that a command need not evaluate if it only reads the store, only changes runs, or only changes pauses.
 var (
 	forReading = slices.Concat(allWork, credentials, []string{"response", "scheduler"})
 	forRuns    = slices.Concat(actions, credentials, []string{"handlers", "response", "schedules"})
+	forPauses  = slices.Concat(actions, credentials, []string{"response"})
 )
 
 // eachID calls do for each operand, also after a failure, and prints done with each that succeeds.

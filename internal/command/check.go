@@ -36,7 +36,7 @@ func Check(argv []string, dir string) error {
 	}
 	program, err := exec.LookPath(program)
 	if err != nil {
-		return fmt.Errorf("command: %w%s", err, lookupCure(argv, dir, err))
+		return fmt.Errorf("command: %w%s", err, lookupHint(argv, dir, err))
 	}
 	if runtime.GOOS == "windows" {
 		return nil
@@ -53,7 +53,8 @@ func Check(argv []string, dir string) error {
 	return nil
 }
 
-// within keeps a leading "./", which tells a path from a name to search for.
+// within returns a file's path from dir. Unlike [filepath.Join] it keeps a leading "./",
+// which tells a path from a name to search for.
 func within(dir, file string) string {
 	if dir == "" || filepath.IsAbs(file) {
 		return file
@@ -61,7 +62,8 @@ func within(dir, file string) string {
 	return dir + string(filepath.Separator) + file
 }
 
-func lookupCure(argv []string, dir string, err error) string {
+// lookupHint returns what to do about a program that was not found, to follow the error, or "".
+func lookupHint(argv []string, dir string, err error) string {
 	program := argv[0]
 	_, errHere := os.Stat(within(dir, program))
 	switch words := strings.Fields(program); {

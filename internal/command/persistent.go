@@ -19,8 +19,8 @@ var errRetired = errors.New("the persistent command had ended")
 type failureCount struct{ n atomic.Int64 }
 
 // pause keeps a program that cannot run from being started in a tight loop.
-func (d *failureCount) pause() time.Duration {
-	if n := int(d.n.Load()); n > 1 {
+func (f *failureCount) pause() time.Duration {
+	if n := int(f.n.Load()); n > 1 {
 		return retry.Calls.Delay(n - 1)
 	}
 	return 0

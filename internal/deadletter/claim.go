@@ -132,7 +132,8 @@ func (c *claim) write(ctx context.Context) error {
 	for i, r := range c.records {
 		writes[i] = leaseWrite(r, c.holder)
 	}
-	var held, overtaken []store.Record
+	var held []store.Record
+	var outOfOrder []store.Record // leased, but behind a letter that was not
 	var failure error
 	for i, err := range c.store.Write(ctx, writes...) {
 		r := c.records[i]
@@ -141,13 +142,13 @@ func (c *claim) write(ctx context.Context) error {
 		case err == nil && len(held) == i:
 			held = append(held, r)
 		case err == nil:
-			overtaken = append(overtaken, r)
+			outOfOrder = append(outOfOrder, r)
 		case !errors.Is(err, store.ErrConflict):
 			failure = err
 		}
 	}
 	c.records = held
-	c.release(ctx, overtaken)
+	c.release(ctx, outOfOrder)
 	return failure
 }
 
@@ -187,46 +188,6 @@ func (c *claim) remove(ctx context.Context, records []store.Record) error {
 			return fmt.Errorf("%d dead letters were sent but are still listed, from %s on: %w", len(left), left[0].ID, failure)
 		}
 		writes = left
-	}
-	return nil
-}
-
-// Purge deletes letters for good, and reports each: nil, or [ErrNotFound] if
-// another has resolved it. It waits for one that is being resent.
-func Purge(ctx context.Context, s store.Store, refs []Ref, report func(error)) error {
-	for len(refs) > 0 {
-		records, err := nextFree(ctx, s, s.Peek, refs[:min(len(refs), batchLetters)])
-		if err != nil {
-			return err
-		}
-		var present []store.Record
-		var again []Ref
-		for i, r := range records {
-			if r.Version == 0 {
-				report(ErrNotFound)
-				continue
-			}
-			present = append(present, r)
-			again = append(again, refs[i])
-		}
-		refs = refs[len(records):]
-		var changed []Ref
-		for i, result := range s.Write(ctx, storeio.Deletions(present)...) {
-			switch {
-			case result == nil:
-				report(nil)
-			case errors.Is(result, store.ErrConflict):
-				changed = append(changed, again[i])
-			default:
-				err = result
-			}
-		}
-		if err != nil {
-			return err
-		}
-		if changed != nil {
-			refs = append(changed, refs...)
-		}
 	}
 	return nil
 }

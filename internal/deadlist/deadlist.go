@@ -39,7 +39,8 @@ func (l List) list(ctx context.Context, f Filter, o owner, whole bool) iter.Seq2
 	return func(yield func(Entry, error) bool) {
 		m := f.matcher()
 		name, err := l.indexedName(ctx, m.handler)
-		if err = errors.Join(f.Check(), err); err != nil {
+		err = errors.Join(f.Check(), err)
+		if err != nil {
 			yield(Entry{}, err)
 			return
 		}

@@ -76,7 +76,7 @@ func (e *Endpoint) CloseIdle() { e.transport.CloseIdleConnections() }
 
 // Post makes an attempt.
 func (e *Endpoint) Post(ctx context.Context, in *attempt.Input) (queue.Message, error) {
-	ctx, done, err := awaitTurn(ctx)
+	ctx, done, err := awaitSlot(ctx)
 	defer done()
 	if err != nil {
 		return queue.Message{}, err
@@ -113,9 +113,9 @@ func (e *Endpoint) Post(ctx context.Context, in *attempt.Input) (queue.Message, 
 	}
 }
 
-// awaitTurn waits until a call may begin. That time does not count toward the
+// awaitSlot waits until a call may begin. That time does not count toward the
 // attempt's timeout. done must be called in any case.
-func awaitTurn(ctx context.Context) (rest context.Context, done func(), err error) {
+func awaitSlot(ctx context.Context) (rest context.Context, done func(), err error) {
 	select {
 	case calls <- struct{}{}:
 		return ctx, func() { <-calls }, nil

@@ -3,9 +3,6 @@ package mask
 
 import (
 	"cmp"
-	"context"
-	"fmt"
-	"log/slog"
 	"regexp"
 	"slices"
 	"strconv"
@@ -47,7 +44,8 @@ func Within(name, value string) string {
 // One as short as "test" is hidden where it stands, and not inside every other word.
 func Guessed(value string) []string {
 	const shortest = 8
-	return slices.DeleteFunc([]string{value, value[strings.LastIndexAny(value, " :")+1:]}, func(s string) bool { return len(s) < shortest })
+	lastPart := value[strings.LastIndexAny(value, " :")+1:] // as in "Bearer TOKEN" or "user:password"
+	return slices.DeleteFunc([]string{value, lastPart}, func(s string) bool { return len(s) < shortest })
 }
 
 // InHeaders returns the secrets among the headers of a message.
@@ -142,62 +140,4 @@ func (m Masker) Named(name, value string) string {
 		return strings.TrimSuffix(value, secret) + Hidden
 	}
 	return m.Text(value)
-}
-
-// Logger returns a logger that masks what it passes to l.
-func (m Masker) Logger(l *slog.Logger) *slog.Logger {
-	return slog.New(&handler{masker: m, next: l.Handler()})
-}
-
-// handler also keeps attributes until a record needs them: every message gets
-// a logger of its own, and most never log.
-type handler struct {
-	masker Masker
-	next   slog.Handler
-	attrs  []slog.Attr
-}
-
-func (h *handler) Enabled(ctx context.Context, level slog.Level) bool {
-	return h.next.Enabled(ctx, level)
-}
-
-func (h *handler) Handle(ctx context.Context, r slog.Record) error {
-	masked := slog.NewRecord(r.Time, r.Level, h.masker.Text(r.Message), r.PC)
-	masked.AddAttrs(h.all(h.attrs)...)
-	r.Attrs(func(a slog.Attr) bool {
-		masked.AddAttrs(h.attr(a))
-		return true
-	})
-	return h.next.Handle(ctx, masked)
-}
-
-func (h *handler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return &handler{h.masker, h.next, slices.Concat(h.attrs, attrs)}
-}
-
-func (h *handler) WithGroup(name string) slog.Handler {
-	return &handler{masker: h.masker, next: h.next.WithAttrs(h.all(h.attrs)).WithGroup(name)}
-}
-
-func (h *handler) all(attrs []slog.Attr) []slog.Attr {
-	masked := make([]slog.Attr, len(attrs))
-	for i, a := range attrs {
-		masked[i] = h.attr(a)
-	}
-	return masked
-}
-
-func (h *handler) attr(a slog.Attr) slog.Attr {
-	switch v := a.Value.Resolve(); v.Kind() {
-	case slog.KindString:
-		return slog.String(a.Key, h.masker.Text(v.String()))
-	case slog.KindGroup:
-		return slog.GroupAttrs(a.Key, h.all(v.Group())...)
-	case slog.KindAny:
-		plain := fmt.Sprint(v.Any())
-		if masked := h.masker.Text(plain); masked != plain {
-			return slog.String(a.Key, masked)
-		}
-	}
-	return a
 }
