@@ -16,18 +16,18 @@ type changeSettings struct {
 	changed time.Time
 }
 
-func applyOptions(opts []Option) (a changeSettings) {
+func applyOptions(opts []Option) (s changeSettings) {
 	for _, opt := range opts {
-		opt(&a)
+		opt(&s)
 	}
-	return a
+	return s
 }
 
 // NoUndo makes a cancel end the run and its children as they are, with nothing undone.
-func NoUndo() Option { return func(a *changeSettings) { a.noUndo = true } }
+func NoUndo() Option { return func(s *changeSettings) { s.noUndo = true } }
 
 // IfUnchanged makes the call fail with [ErrConflict] unless the run's [Status.Changed] is still this.
-func IfUnchanged(changed time.Time) Option { return func(a *changeSettings) { a.changed = changed } }
+func IfUnchanged(changed time.Time) Option { return func(s *changeSettings) { s.changed = changed } }
 
 // act applies an operator's command to a run, and sets the alarm for what may follow.
 func (e *Engine) act(ctx context.Context, id string, event flow.Event, opts []Option) (c change, err error) {

@@ -18,38 +18,38 @@ type wakeUp struct {
 }
 
 // done says that a child which has joined the wake-up has written. The wake-up may be nil.
-func (u *wakeUp) done() {
-	if u != nil {
-		u.joined.Done()
+func (w *wakeUp) done() {
+	if w != nil {
+		w.joined.Done()
 	}
 }
 
 // join returns the open wake-up of a family, or a new one that the caller must close.
-func (f *families) join(family string, unsuccessful bool) (u *wakeUp, isNew bool) {
+func (f *families) join(family string, unsuccessful bool) (shared *wakeUp, isNew bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	u = f.wakeUps[family]
-	isNew = u == nil
+	shared = f.wakeUps[family]
+	isNew = shared == nil
 	if isNew {
 		if f.wakeUps == nil {
 			f.wakeUps = map[string]*wakeUp{}
 		}
-		u = new(wakeUp)
-		f.wakeUps[family] = u
+		shared = new(wakeUp)
+		f.wakeUps[family] = shared
 	} else {
-		u.joined.Add(1)
+		shared.joined.Add(1)
 	}
-	u.unsuccessful = u.unsuccessful || unsuccessful
-	return u, isNew
+	shared.unsuccessful = shared.unsuccessful || unsuccessful
+	return shared, isNew
 }
 
 // close waits for those who have joined a wake-up, and reports whether any of them failed or was cancelled.
-func (f *families) close(family string, u *wakeUp) (unsuccessful bool) {
+func (f *families) close(family string, shared *wakeUp) (unsuccessful bool) {
 	f.mu.Lock()
 	delete(f.wakeUps, family)
 	f.mu.Unlock()
-	u.joined.Wait()
-	return u.unsuccessful
+	shared.joined.Wait()
+	return shared.unsuccessful
 }
 
 func (w *worker) wakeParent(child *flow.Run) error {
