@@ -42,7 +42,7 @@ func TestTextKeepsDigitsAndTakesNullAsNothing(t *testing.T) {
 	subject := message(`{"big": 12345678901234567890123, "price": 1.50, "name": "é\n", "none": null, "n": 3}`)
 	for source, want := range map[string]string{
 		".body.big": "12345678901234567890123", ".body.price": "1.50", ".body.name": "é\n", ".body.none": "", ".body.absent.x": "", "empty": "",
-		"[.headers.host, .body.n * 2]": `["web-1",6]`, `.headers["x.y"]`: "z", "{p: .body.price}": `{"p":1.50}`,
+		"[.headers.host, .body.n * 2]": `["web-1",6]`, `.headers["x.y"]`: "z", "[.body.n, 4] | .[] *= .[0]": "[9,12]", "{p: .body.price}": `{"p":1.50}`,
 	} {
 		got, err := compile(t, source).Text(subject)
 		expect.NoError(t, err)
@@ -83,6 +83,7 @@ func TestLimits(t *testing.T) {
 	for source, want := range map[string]string{
 		"until(false; .)":                    "takes longer than",
 		"repeat(1)":                          "more than one result",
+		".price *= .count":                   "too large",
 		".price * .count":                    "too large",
 		"reduce range(60) as $i (1; [., .])": "gives more than",
 		"reduce range(10100) as $i (1; [.])": "nests deeper",

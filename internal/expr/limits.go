@@ -14,9 +14,12 @@ const (
 	checkFactors = "_check_factors"
 )
 
-// boundedProduct is "*" with a check, since jq repeats a string that is multiplied:
+// boundedProducts are "*" and "*=" with a check, since jq repeats a string that is multiplied:
 // a message could otherwise make '.price * .count' allocate 2 GB in one step.
-const boundedProduct = `def _product($left; $right): [$left, $right] | ` + checkFactors + ` | $left * $right; .`
+const boundedProducts = `def _product($left; $right): [$left, $right] | ` + checkFactors + ` | $left * $right;
+	def _multiply(target; $factor): target |= _product(.; $factor); .`
+
+var boundedOperators = map[gojq.Operator]string{gojq.OpMul: "_product", gojq.OpUpdateMul: "_multiply"}
 
 // restrict refuses a query that reads the environment, and bounds its products.
 func restrict(query *gojq.Query) error {
@@ -28,12 +31,12 @@ func restrict(query *gojq.Query) error {
 				refusal = fmt.Errorf("cannot use %s: an expression sees only the message; put other values in with Jsonnet", name)
 			}
 		}
-		if q.Op == gojq.OpMul {
-			call := &gojq.Func{Name: "_product", Args: []*gojq.Query{q.Left, q.Right}}
+		if name, ok := boundedOperators[q.Op]; ok {
+			call := &gojq.Func{Name: name, Args: []*gojq.Query{q.Left, q.Right}}
 			*q = gojq.Query{FuncDefs: q.FuncDefs, Term: &gojq.Term{Type: gojq.TermTypeFunc, Func: call}}
 		}
 	})
-	prelude, err := gojq.Parse(boundedProduct)
+	prelude, err := gojq.Parse(boundedProducts)
 	if err != nil {
 		return err
 	}
