@@ -125,3 +125,16 @@ func TestRecordsCanBeDeletedWhenOthersHaveFilledTheDisk(t *testing.T) {
 		}
 	})
 }
+
+// A quota fails a write with another error than a full disk does, and so does this limit.
+func TestALogThatCannotGrowIsEmptied(t *testing.T) {
+	onSmallDisk(t, func(dir string) {
+		s := sqlite.New(filepath.Join(dir, "state.db"))
+		defer s.Close()
+		expect.NoError(t, s.Check(t.Context()))
+		expect.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 300 << 10, Max: 300 << 10}))
+		for _, w := range messages("q", 100, 1000) {
+			expect.NoError(t, s.Write(t.Context(), w)[0])
+		}
+	})
+}

@@ -1,6 +1,8 @@
 package sqlite
 
 import (
+	"errors"
+	"io/fs"
 	"slices"
 	"sync"
 
@@ -9,7 +11,7 @@ import (
 )
 
 // SQLite makes two system calls for each page that it adds to the write-ahead log.
-// Ours is the ordinary file, but for gathering a commit's pages into few calls.
+// This file wraps the log, to gather a commit's pages into few calls.
 
 const maxGathered = 256 << 10
 
@@ -22,8 +24,8 @@ var fileSystemName = sync.OnceValue(func() string {
 
 type fileSystem struct{ vfs.VFSFilename }
 
-func (fs fileSystem) OpenFilename(name *vfs.Filename, flags vfs.OpenFlag) (vfs.File, vfs.OpenFlag, error) {
-	f, opened, err := fs.VFSFilename.OpenFilename(name, flags)
+func (s fileSystem) OpenFilename(name *vfs.Filename, flags vfs.OpenFlag) (vfs.File, vfs.OpenFlag, error) {
+	f, opened, err := s.VFSFilename.OpenFilename(name, flags)
 	if err == nil && flags&vfs.OPEN_WAL != 0 {
 		f = &logFile{File: f}
 	}
@@ -40,21 +42,21 @@ type logFile struct {
 	offset    int64 // of gathered
 }
 
-// commitGathered ends a transaction that has written.
+// commitGathered commits a transaction that has written. Without a log, it leaves that to finish.
 func (c *conn) commitGathered() {
-	f, _ := c.osFile(sqlite3.FCNTL_JOURNAL_POINTER) // without a log there is nothing to gather
-	if log, ok := f.(*logFile); ok {
-		log.gathering = true
-		log.gathered = slices.Grow(log.gathered, maxGathered)
-		defer log.stopGathering()
+	f, _ := c.osFile(sqlite3.FCNTL_JOURNAL_POINTER)
+	log, ok := f.(*logFile)
+	if !ok {
+		return
 	}
+	log.gathering = true
+	log.gathered = slices.Grow(log.gathered, maxGathered)
 	c.sql(`COMMIT`).run()
-}
-
-// stopGathering drops what has not been synced, which only a failed commit leaves.
-func (f *logFile) stopGathering() {
-	f.gathering = false
-	f.gathered = f.gathered[:0]
+	if len(log.gathered) > 0 { // after a failed commit, which has reported its own cause
+		c.fail(errors.New("the commit was not synced"))
+	}
+	log.gathering = false
+	log.gathered = log.gathered[:0]
 }
 
 func (f *logFile) WriteAt(p []byte, offset int64) (int, error) {
@@ -71,10 +73,14 @@ func (f *logFile) WriteAt(p []byte, offset int64) (int, error) {
 	return len(p), nil
 }
 
-func (f *logFile) flush() (err error) {
-	if len(f.gathered) > 0 {
-		_, err = f.File.WriteAt(f.gathered, f.offset)
-		f.gathered = f.gathered[:0]
+func (f *logFile) flush() error {
+	if len(f.gathered) == 0 {
+		return nil
+	}
+	_, err := f.File.WriteAt(f.gathered, f.offset)
+	f.gathered = f.gathered[:0]
+	if _, lacksCode := errors.AsType[*fs.PathError](err); lacksCode {
+		return vfs.SystemError(err, sqlite3.IOERR_WRITE) // or it would count as a failed sync, and no room would be made
 	}
 	return err
 }
