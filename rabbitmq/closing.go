@@ -15,35 +15,50 @@ import (
 
 const (
 	// acksTakeAtMost bounds the wait for acks, from the last of them.
-	acksTakeAtMost = 10 * time.Second
+	acksTakeAtMost = 5 * time.Second
 	// refillWithin is how soon an ack brings the next message, if there is one.
 	refillWithin = 500 * time.Millisecond
 )
 
 // close gives the unsettled messages back to the broker, once the acks have taken effect.
 func (r *receiver) close() {
-	r.mu.Lock()
-	c, lastAck := r.consumer, r.lastAck
-	r.mu.Unlock()
-	ctx, cancel := context.WithDeadline(r.conn.life, lastAck.Add(acksTakeAtMost))
-	defer cancel()
-	_ = await(ctx, func() error { return r.awaitAcks(ctx, c, lastAck) }) // at worst, messages come again
-	r.conn.close()
+	r.closeOnce.Do(func() {
+		r.update(func() { r.closing = true })
+		if lastAck := r.lastAck.Load(); lastAck != nil {
+			ctx, cancel := context.WithDeadline(r.conn.life, lastAck.Add(acksTakeAtMost))
+			defer cancel()
+			_ = await(ctx, func() error { return r.awaitAcks(ctx, *lastAck) }) // at worst, messages come again
+		}
+		r.conn.close()
+	})
 }
 
-// awaitAcks returns when the broker has sent a message for each ack, or has none to send and has been flushed.
-func (r *receiver) awaitAcks(ctx context.Context, c *consumer, lastAck time.Time) error {
+// awaitAcks returns when the broker has sent a message for each ack, or else has been flushed.
+func (r *receiver) awaitAcks(ctx context.Context, lastAck time.Time) error {
+	r.mu.Lock()
+	c := r.consumer
+	r.mu.Unlock()
 	for !c.full() {
-		state, err := r.conn.inspect(r.queue.name)
-		empty := err == nil && state.Messages == 0 && state.Consumers > 0 // a queue that is slow to answer reports zeros
-		if empty || err != nil && time.Since(lastAck) > refillWithin {
+		if r.hasNoMore(lastAck) {
 			return r.flushAcks(c)
 		}
 		if !wake.Sleep(ctx, 5*time.Millisecond) {
 			return ctx.Err()
 		}
 	}
+	if r.hadOtherConsumer.Load() { // the acks for that one's messages bring no more
+		return r.flushAcks(c)
+	}
 	return nil
+}
+
+// hasNoMore reports whether the queue is empty, as far as the user may know that.
+func (r *receiver) hasNoMore(lastAck time.Time) bool {
+	state, err := r.conn.inspect(r.queue.name)
+	if err != nil {
+		return time.Since(lastAck) > refillWithin
+	}
+	return state.Messages == 0 && state.Consumers > 0 // a queue that is slow to answer reports zeros
 }
 
 // flushAcks starts consumers, since that is a call which waits for the queue's log.

@@ -131,6 +131,7 @@ func (r *receiver) replaceConsumer(old *consumer, prefetch int) (*consumer, erro
 	if err != nil {
 		return nil, err
 	}
+	r.hadOtherConsumer.Store(true)
 	r.queue.prefetch.grew(prefetch)
 	select {
 	case wire, ok := <-larger.deliveries:

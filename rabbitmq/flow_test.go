@@ -219,4 +219,16 @@ func (b broker) acksBeforeClose(kind string) {
 			}
 		}
 	}
+
+	// So does one for the messages of a consumer that a larger prefetch has replaced.
+	name := b.declare(kind)
+	b.publish("", name, numbered(2000)...)
+	q := b.open(name)
+	q.Prefetch(acked/2, 0)
+	first := b.receive(q, acked)
+	q.Prefetch(300, 0)
+	b.receive(q, 600)
+	b.ack(first...)
+	expect.NoError(b, q.Close())
+	b.awaitReady(name, 2000-acked)
 }

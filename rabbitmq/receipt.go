@@ -94,7 +94,7 @@ func (r *receipt) answerBroker(ack bool) error {
 	r.consumer.unsettled.Add(-1)
 	if ack {
 		ids.drop(r.claim)
-		r.receiver.update(func() { r.receiver.lastAck = time.Now() })
+		r.receiver.lastAck.Store(new(time.Now()))
 	}
 	return nil
 }

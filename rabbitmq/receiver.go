@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/subscriber/subscriber"
@@ -36,6 +37,11 @@ type receiver struct {
 	changed    wake.Bell // rung when Receive should look again
 	grow       chan int  // asks consume for a larger prefetch
 
+	// These are for close.
+	closeOnce        sync.Once
+	lastAck          atomic.Pointer[time.Time]
+	hadOtherConsumer atomic.Bool
+
 	// starved is how long Receive has waited on too small a prefetch. Only Receive uses it.
 	starved time.Duration
 
@@ -44,7 +50,7 @@ type receiver struct {
 	buffer   []*receipt // in the order of delivery
 	held     int        // handed out, and neither settled nor parked
 	parked   int        // released with a delay that no wait queue could keep
-	lastAck  time.Time
+	closing  bool
 	// outgrown means that a larger prefetch is needed, and takes a new connection.
 	outgrown bool
 	// staleArrival is when the first message that was found stale had arrived, or zero.
@@ -92,6 +98,9 @@ func (r *receiver) receive(ctx context.Context, limit int) ([]*subscriber.Delive
 func (r *receiver) take(limit int) ([]*subscriber.Delivery, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.closing {
+		return nil, errStartOver
+	}
 	if len(r.buffer) == 0 {
 		return nil, nil
 	}
