@@ -10,6 +10,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/subscriber/subscriber/internal/groupcommit"
 )
 
 // A statement is a query and what to do with its rows. The Go types of its
@@ -93,11 +95,18 @@ func (s *Store) transact(ctx context.Context, statements ...statement) error {
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
+// recycle drops a buffer that one large write has grown, which steady use would otherwise keep for good.
+func recycle(buffer *[]byte) {
+	if cap(*buffer) <= 2*groupcommit.MaxBytes {
+		buffers.Put(buffer)
+	}
+}
+
 // pipeline prepares statements only on a direct connection, since a pooler would lose them.
 func pipeline(ctx context.Context, conn *pgx.Conn, statements []statement, direct bool) error {
 	binary := []int16{pgtype.BinaryFormatCode}
 	buffer := buffers.Get().(*[]byte)
-	defer buffers.Put(buffer)
+	defer recycle(buffer)
 	var batch pgconn.Batch
 	batch.ExecParams("BEGIN ISOLATION LEVEL READ COMMITTED", nil, nil, nil, nil)
 	for _, st := range statements {

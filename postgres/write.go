@@ -90,7 +90,8 @@ func writeArgs(sender string, batch []store.Write) []any {
 	c := columns{ids: make([]string, len(batch))}
 	createdKeys := map[string]bool{}
 	for i := range batch {
-		w, at := &batch[i], position{i, len(batch)}
+		w := &batch[i]
+		at := position{index: i, batchSize: len(batch)}
 		op := opNames[w.Op]
 		if w.Op == store.Put && w.Version == 0 {
 			op = "create"
@@ -129,8 +130,8 @@ func writeArgs(sender string, batch []store.Write) []any {
 	}
 }
 
-// A position is that of a write in its batch.
-type position struct{ index, of int }
+// A position says where in its batch a write is.
+type position struct{ index, batchSize int }
 
 // set leaves a zero value out, since the server reads the missing end of a column as zeros.
 func set[T comparable](column *[]T, at position, value T) {
@@ -143,7 +144,7 @@ func set[T comparable](column *[]T, at position, value T) {
 // place adds a column's value after zeros for the positions that were left out.
 func place[T any](column *[]T, at position, value T) {
 	if *column == nil {
-		*column = make([]T, 0, at.of)
+		*column = make([]T, 0, at.batchSize)
 	}
 	*column = append((*column)[:at.index], value)
 }

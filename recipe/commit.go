@@ -172,7 +172,7 @@ func (w *worker) write(ctx context.Context, d *draft, tx store.OwnedTx) (lostRep
 	d.write[0] = d.run.Encode(d.effects, d.write[0].Data)
 	if tx != nil {
 		err = w.writeIn(ctx, tx, d.write[0])
-		return !errors.Is(err, store.ErrConflict), err
+		return err != nil && !errors.Is(err, store.ErrConflict), err
 	}
 	tries := 0
 	err = health.Outlast(ctx, func() error {

@@ -82,7 +82,7 @@ func (s *scheduler) reserveWorker(fresh *proposal) *worker {
 func (s *scheduler) startHeld(w *worker, began time.Time, result error) {
 	switch {
 	case result == nil:
-		w.hold(began) // before a Wait can look for it
+		w.keepLease(began) // before a Wait can look for it
 		go func() {
 			defer s.finish(w.slots)
 			w.work()
@@ -93,7 +93,7 @@ func (s *scheduler) startHeld(w *worker, began time.Time, result error) {
 		go func() {
 			defer s.finish(w.slots)
 			if s.wasCreated(w.run.ID, w.run.Holder) {
-				w.hold(began)
+				w.keepLease(began)
 				w.work()
 			}
 		}()

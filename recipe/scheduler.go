@@ -183,20 +183,20 @@ func (s *scheduler) work(record *store.Record, queue *slots, claimed time.Time) 
 		s.engine.tick(s.stages.Settling, timetable, *record)
 		return
 	}
-	if w := s.takeOver(record, queue, claimed); w != nil {
+	if w := s.workerFor(record, queue, claimed); w != nil {
 		w.work()
 	}
 }
 
-// takeOver returns a worker for a claimed record, or nil if it is no run that this release can read.
-func (s *scheduler) takeOver(record *store.Record, queue *slots, claimed time.Time) *worker {
+// workerFor returns a worker for a claimed record, or nil if it is no run that this release can read.
+func (s *scheduler) workerFor(record *store.Record, queue *slots, claimed time.Time) *worker {
 	run, err := flow.Decode(*record)
 	if err != nil {
 		s.leaveAlone(*record, err)
 		return nil
 	}
 	w := s.newWorker(&run, queue)
-	w.hold(claimed)
+	w.keepLease(claimed)
 	return w
 }
 

@@ -45,11 +45,12 @@ func (s *scheduler) newWorker(run *flow.Run, slots *slots) *worker {
 	return &worker{engine: s.engine, scheduler: s, recipe: s.engine.recipes[run.Recipe], slots: slots, run: *run, mu: wake.NewLock()}
 }
 
-// hold begins to keep the run's lease, which began after claimed.
-func (w *worker) hold(claimed time.Time) {
+// keepLease begins to renew the run's lease, which began after claimed.
+func (w *worker) keepLease(claimed time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	e, run := w.engine, &w.run
+	e := w.engine
+	run := &w.run
 	w.holder = run.Holder
 	ctx := context.WithValue(telemetry.Extract(w.scheduler.stages.Working, run.Trace), correlationKey{}, run.Correlation)
 	w.lease.Start(ctx, lease.Terms{Length: max(e.Lease-time.Since(claimed), 1), Renewals: renewals, Renew: w.renew})
@@ -60,7 +61,7 @@ func (w *worker) hold(claimed time.Time) {
 func (w *worker) work() {
 	run := &w.run
 	for task := w.commit(flow.Claimed{}, nil); task != flow.NoTask; {
-		task = w.do(task, run)
+		task = w.do(task)
 	}
 	w.lease.Stop()
 	if w.slots.visiting && run.Queue != w.slots.ask.Queue {
@@ -73,7 +74,8 @@ func (w *worker) work() {
 }
 
 // do does a task and commits its result.
-func (w *worker) do(task flow.Task, run *flow.Run) flow.Task {
+func (w *worker) do(task flow.Task) flow.Task {
+	run := &w.run
 	// A process that was frozen must not go on with what another may have taken over.
 	if !w.lease.Held() || w.lease.Context().Err() != nil {
 		return w.commit(flow.Postponed{}, nil)

@@ -22,6 +22,7 @@ import (
 func TestStore(t *testing.T, create func(t *testing.T) func() store.Store) {
 	for name, check := range map[string]func(storeCheck){
 		"RoundTrip":          storeCheck.roundTrip,
+		"KeepsNoBytes":       storeCheck.keepsNoBytes,
 		"CompareAndSwap":     storeCheck.compareAndSwap,
 		"OneWriterWins":      storeCheck.oneWriterWins,
 		"ClaimOrder":         storeCheck.claimOrder,
@@ -129,6 +130,17 @@ func (c storeCheck) roundTrip() {
 	got, err := c.open().Get(c.Context(), ids[1], "absent", ids[0], "not text \x00\xff", ids[1], "")
 	expect.NoError(c, err)
 	expect.Equal(c, "records found", idsOf(got), []string{ids[1], "", ids[0], "", ids[1], ""})
+}
+
+// Callers write over the bytes of a write once it has returned.
+func (c storeCheck) keepsNoBytes() {
+	w := store.Write{Record: store.Record{ID: "a", Data: []byte("data")}, Append: []byte("entry")}
+	c.must(w)
+	clear(w.Data)
+	clear(w.Append)
+	got := c.get("a")
+	expect.Equal(c, "data", string(got.Data), "data")
+	expect.Equal(c, "log", got.Log, [][]byte{[]byte("entry")})
 }
 
 func (c storeCheck) compareAndSwap() {
