@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"sync"
+	"time"
 
 	gojsonnet "github.com/google/go-jsonnet"
 )
@@ -32,6 +33,9 @@ type Result struct {
 func Evaluate(ctx context.Context, path string, omit ...string) (Result, error) {
 	e := newEvaluation(ctx, path)
 	result, err := await(ctx, func() (Result, error) { return e.run(omit) })
+	if deadline, ok := ctx.Deadline(); ok && err != nil && !time.Now().Before(deadline) {
+		<-ctx.Done() // a socket can notice the deadline before the context does
+	}
 	if err != nil && ctx.Err() != nil {
 		// Wait out a call in progress, so that its command does not outlive the program.
 		e.calling.Lock()
