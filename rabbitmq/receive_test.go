@@ -79,10 +79,11 @@ func (b broker) delays() {
 	held := b.receive(q, 2)
 	expect.NoError(b, held[0].Release(b.Context(), 4*time.Minute))
 	expect.NoError(b, held[1].Release(b.Context(), 100*time.Millisecond))
-	expect.NoError(b, q.Close())
 
-	d := b.next(b.open(name))
+	d := b.next(q)
 	expect.Equal(b, "the message with the short delay", []any{string(d.Body), d.ID, d.Attempt}, []any{"1", held[1].ID, 2})
+	b.ack(d)
+	expect.NoError(b, q.Close())
 	b.awaitReady(name+".wait.256s", 1)
 	b.awaitReady(name, 0)
 }
