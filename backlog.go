@@ -24,9 +24,10 @@ const (
 
 // A sourceBacklog is the part of a source that waits in the store.
 type sourceBacklog struct {
-	store   *backlog.Backlog
-	origin  origin
-	ordered *storequeue.OrderedReceiver // nil unless the request queue is in the store
+	store    *backlog.Backlog
+	origin   origin
+	openedAt time.Time
+	ordered  *storequeue.OrderedReceiver // nil unless the request queue is in the store
 
 	// The rest is guarded by the dispatcher's lock.
 	used     bool   // one of the source's handlers has a key or a backlog
@@ -61,7 +62,7 @@ func (d *dispatcher) newSourceBacklog(src *source) *sourceBacklog {
 		return nil
 	}
 	inPlace := inStore && q.Store() == s.Store
-	b := &sourceBacklog{store: backlog.New(s, src.info.Name, inPlace), lines: map[string]*line{}, startedAt: time.Now()}
+	b := &sourceBacklog{store: backlog.New(s, src.info.Name, inPlace), lines: map[string]*line{}, openedAt: time.Now(), startedAt: time.Now()}
 	b.origin.client = d.runner.Client("request", b.store.Receipts)
 	b.origin.client.InStore()
 	b.origin.inStore = true

@@ -101,6 +101,7 @@ func (d *dispatcher) claim(src *source, wanted map[string]int) {
 	for i, m := range claimed.Messages {
 		jobs[i] = d.newJob(src, &b.origin, m.Delivery, took)
 		jobs[i].matchLine(m.Line)
+		jobs[i].findOrder(m.Key)
 	}
 	if len(claimed.Due) > 0 {
 		d.refreshPauses()
@@ -162,6 +163,7 @@ func (b *sourceBacklog) noteClaim(claimed backlog.Claimed, start time.Time) {
 		l.asked = false
 		l.overdue = hasMessages && in <= 0
 		l.orphan = l.owner == nil && slices.Contains(claimed.Orphans, l.name)
+		l.mayBeOrphan = l.owner == nil && start.Sub(b.openedAt) < backlog.DeathShowsWithin
 		l.dueAt = time.Time{}
 		if hasMessages {
 			l.dueAt = now.Add(in)

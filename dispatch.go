@@ -227,7 +227,7 @@ func (d *dispatcher) start(l *lane) {
 	if l.paused {
 		d.evict(l)
 	}
-	for len(l.waiting) > 0 && l.hasSlot() {
+	for len(l.waiting) > 0 && l.hasSlot() && !l.mustWaitForKey(l.waiting[0]) {
 		if isStale(0, l.waiting[0]) {
 			d.shedJobs(l.remove(isStale))
 			continue

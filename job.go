@@ -34,7 +34,8 @@ type job struct {
 	handler    *handler
 	unmatched  verdict // why no handler takes it
 	forBacklog bool
-	key        string
+	key        string // that it is moved to the backlog with
+	order      order
 
 	// Which of the dispatcher's counters include this job.
 	blocking, expected, publishing bool

@@ -150,3 +150,57 @@ func TestKeysKeepTheirOrderWhenTheirHandlerIsRenamed(t *testing.T) {
 		expect.Equal(r, "messages done", len(l.done), 30)
 	})
 }
+
+func TestKeysKeepTheirOrderWhenTheirHandlerIsRenamedAfterACrash(t *testing.T) {
+	onBothQueues(t, func(r *rig, kind string) {
+		l := newLedger()
+		named := func(name string) func(*subscriber.Subscriber) {
+			return func(s *subscriber.Subscriber) {
+				s.Handle(name, nil, l.handler(time.Second), byKey, subscriber.Retries(subscriber.Retry{}))
+			}
+		}
+		bodies := numbered("k:", 10)
+		r.sendOn(kind, "a", bodies[:8]...)
+		p := r.process(kind, named("first"))
+		time.Sleep(2500 * time.Millisecond)
+		p.kill()
+		r.sendOn(kind, "a", bodies[8:]...)
+		r.process(kind, named("second"))
+		r.finish()
+		expect.Equal(r, "faults", l.faults, nil)
+		expect.Equal(r, "messages done", len(l.done), 10)
+	})
+}
+
+func TestANewKeyHoldsForTheMessagesThatWereWaiting(t *testing.T) {
+	for _, reload := range []bool{false, true} {
+		onBothQueues(t, func(r *rig, kind string) {
+			l := newLedger()
+			succeeds := func(ctx context.Context, req *request) (message, error) {
+				req.Attempt = 2
+				return l.handler(time.Second)(ctx, req)
+			}
+			with := func(opts ...subscriber.HandlerOption) func(*subscriber.Subscriber) {
+				return func(s *subscriber.Subscriber) { s.HandleFunc("a", nil, succeeds, opts...) }
+			}
+			keyed := with(byKey, subscriber.MaxConcurrency(4))
+			var bodies []string
+			for n := range 10 {
+				bodies = append(bodies, fmt.Sprint("a:", n), fmt.Sprint("b:", n))
+			}
+			r.sendOn(kind, "a", bodies[:16]...)
+			p := r.process(kind, with(subscriber.Backlog(), subscriber.MaxConcurrency(1)))
+			time.Sleep(2500 * time.Millisecond)
+			if reload {
+				expect.NoError(r, p.subscriber.Reload(r.Context(), keyed))
+			} else {
+				p.stop()
+				r.process(kind, keyed)
+			}
+			r.sendOn(kind, "a", bodies[16:]...)
+			r.finish()
+			expect.Equal(r, "faults", l.faults, nil)
+			expect.Equal(r, "messages done", len(l.done), 20)
+		})
+	}
+}

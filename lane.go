@@ -26,11 +26,12 @@ type lane struct {
 	paused     bool
 	pacer      *queueclient.Pacer
 
-	expected int // jobs that are admitted for it, and not yet waiting
-	waiting  []*job
-	running  []*job
-	settling int  // jobs that have run and not left
-	crowded  bool // it is in the dispatcher's list
+	expected  int // jobs that are admitted for it, and not yet waiting
+	waiting   []*job
+	running   []*job
+	unordered int  // running jobs that the store does not keep in order
+	settling  int  // jobs that have run and not left
+	crowded   bool // it is in the dispatcher's list
 
 	took      time.Duration // by an attempt, as a moving average
 	batch     int           // how many jobs it finishes within a receive's round trip
@@ -160,6 +161,9 @@ func (l *lane) startNext() *job {
 	j.startedAt = l.lastStart
 	j.slot = len(l.running)
 	l.running = append(l.running, j)
+	if !j.order.inStore {
+		l.unordered++
+	}
 
 	j.previousAnswered, j.answered = nil, nil
 	if l.serial() && j.handler.respond {
@@ -178,6 +182,9 @@ func (l *lane) free(j *job) {
 	l.running[last] = nil
 	l.running = l.running[:last]
 	l.settling++
+	if !j.order.inStore {
+		l.unordered--
+	}
 
 	if j.took > 0 {
 		l.took = tally.Average(l.took, j.took)

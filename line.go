@@ -14,6 +14,8 @@ type line struct {
 	// An orphan's handler was renamed or removed. Its messages are matched anew.
 	orphan    bool
 	lastMatch *route // what its latest message matched
+	// mayBeOrphan means that another process serves it, which may have died before this one began.
+	mayBeOrphan bool
 
 	pending bool      // it is in the backlog's list
 	dueAt   time.Time // zero if it had no messages
@@ -62,7 +64,7 @@ func (b *sourceBacklog) awaitsOrphans(r *route) bool {
 	keyed := r.lane.handler.key != nil
 	return slices.ContainsFunc(b.pending, func(l *line) bool {
 		if !l.orphan {
-			return false
+			return keyed && l.mayBeOrphan
 		}
 		if keyed { // even a message in backoff keeps its key
 			return l.lastMatch == nil || l.lastMatch == r

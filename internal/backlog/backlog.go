@@ -123,15 +123,21 @@ func (b *Backlog) writeFor(e Entry) store.Write {
 		w.ID = b.prefix + text.Digest(e.Delivery.ID) // so that a redelivery conflicts
 	}
 	w.Queue = b.prefix + e.Line
-	if e.Key != "" { // the same in every request queue
-		w.Key = "message:" + text.Digest(e.Line, e.Key)
-	}
+	w.Key = StoreKey(e.Line, e.Key)
 	return w
+}
+
+// StoreKey returns a message's key as the store has it, which is the same in every request queue. No key is "".
+func StoreKey(line, key string) string {
+	if key == "" {
+		return ""
+	}
+	return "message:" + text.Digest(line, key)
 }
 
 // Claimed is the answer to [Backlog.Claim].
 type Claimed struct {
-	Messages []Entry // without keys
+	Messages []Entry // with their keys as [StoreKey] gives them
 	// Due says, for each line that has messages, how long it is until one can be claimed.
 	Due map[string]time.Duration
 	// Orphans are the lines in Due whose handler no live process has.
@@ -153,7 +159,7 @@ func (b *Backlog) Claim(ctx context.Context, wanted map[string]int) (Claimed, er
 	answer.Records = storequeue.Readable(answer.Records)
 	claimed := Claimed{Due: make(map[string]time.Duration, len(answer.Next)), Messages: make([]Entry, len(answer.Records))}
 	for i, d := range b.Receipts.Deliver(answer.Records) {
-		claimed.Messages[i] = Entry{Delivery: d, Line: strings.TrimPrefix(answer.Records[i].Queue, b.prefix)}
+		claimed.Messages[i] = Entry{Delivery: d, Line: strings.TrimPrefix(answer.Records[i].Queue, b.prefix), Key: answer.Records[i].Key}
 	}
 	for name, next := range answer.Next {
 		claimed.Due[strings.TrimPrefix(name, b.prefix)] = next.In

@@ -18,6 +18,8 @@ import (
 const (
 	presenceLasts = 8 * time.Second
 	announceEvery = 2 * time.Second
+	// DeathShowsWithin is how soon the lines of a process that has died are found to be orphans.
+	DeathShowsWithin = presenceLasts + 2*time.Second
 )
 
 // A presence is a record that says which lines a process serves. During a deploy
