@@ -1,7 +1,6 @@
 package recipe
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -125,7 +124,7 @@ func (e *Engine) lineageOf(ctx context.Context, child *flow.Run) (*lineage, erro
 	l.parent = &flow.Run{Family: parent.Family, Head: flow.Head{ParentID: parent.ParentID, Origin: parent.Origin}}
 	switch stops, decided := parent.Stops(child.Family); {
 	case stops:
-		l.stop = &flow.Stop{Ending: cmp.Or(parent.Ending, parent.State), NoUndo: parent.NoUndo}
+		l.stop = new(parent.StopForChildren())
 	case !decided && parent.Family != "":
 		above, err := e.lineageOf(ctx, l.parent)
 		if err != nil {

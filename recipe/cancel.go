@@ -1,7 +1,6 @@
 package recipe
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +15,15 @@ import (
 // at once in this process, and within 3 s in another. A run that has something
 // to undo goes on until that is done. See [Engine.PreviewCancel] for what its parent does.
 func (e *Engine) Cancel(ctx context.Context, id string, opts ...Option) error {
-	c, err := e.act(ctx, id, flow.Cancel{NoUndo: applyOptions(opts).noUndo}, opts)
+	run, err := e.storage.loadHead(ctx, id)
+	if err != nil {
+		return err
+	}
+	parentFails, err := e.parentFailsWith(ctx, &run)
+	if err != nil {
+		return err
+	}
+	c, err := e.act(ctx, id, flow.Cancel{NoUndo: applyOptions(opts).noUndo, Awaited: parentFails}, opts)
 	if err != nil || c.after.State != flow.Cancelled || c.after.Fanout == nil {
 		return err
 	}
@@ -124,14 +131,23 @@ func (e *Engine) PreviewCancel(ctx context.Context, id string) (CancelPreview, e
 		}
 		preview.Children = counts[Running] + counts[Waiting] + counts[Dead]
 	}
-	if run.ParentID != "" {
-		parent, err := e.storage.load(ctx, run.ParentID)
-		if err != nil {
-			return preview, fmt.Errorf("read its parent: %w", err)
-		}
-		preview.ParentFails = parent.FailsWithChild(e.lookUp(parent.Recipe).definition())
+	preview.ParentFails, err = e.parentFailsWith(ctx, &run)
+	return preview, err
+}
+
+// parentFailsWith reports whether cancelling a run would fail the step of its parent.
+func (e *Engine) parentFailsWith(ctx context.Context, run *flow.Run) (bool, error) {
+	if run.ParentID == "" {
+		return false, nil
 	}
-	return preview, nil
+	parent, err := e.storage.load(ctx, run.ParentID)
+	if errors.Is(err, subscriber.ErrNotFound) {
+		return false, nil
+	}
+	if err != nil {
+		return false, fmt.Errorf("read its parent: %w", err)
+	}
+	return parent.FailsWithChild(e.lookUp(parent.Recipe).definition()), nil
 }
 
 // stopChildren tells the next page of a run's children to stop, oldest first, as
@@ -139,7 +155,7 @@ func (e *Engine) PreviewCancel(ctx context.Context, id string) (CancelPreview, e
 func (e *Engine) stopChildren(ctx context.Context, parent *flow.Run, nested func(id string)) (flow.Walked, error) {
 	f := parent.Fanout
 	walked := flow.Walked{From: f.Walked, To: min(f.Walked+flow.PageSize, f.Total)}
-	stop := flow.Stop{Ending: cmp.Or(parent.Ending, parent.State), NoUndo: parent.NoUndo}
+	stop := parent.StopForChildren()
 	family := parent.FamilyID(f.Label)
 	for from := walked.From; from < walked.To; from += listPage {
 		children, err := e.commandAll(ctx, childIDs(family, from, min(from+listPage, walked.To)), family, stop)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -164,19 +165,48 @@ func (s *scheduler) claim(queues map[string]*slots) (time.Duration, error) {
 			wait = min(wait, max(queue.ask.Interval, 5*time.Millisecond))
 		}
 	}
-	for i := range claimed.Records {
-		record := &claimed.Records[i]
+	s.startWorkers(claimed.Records, queues, start)
+	return min(wait, s.visits.plan(s.stages.Taking, s.engine, claimed.Next)), err
+}
+
+// startWorkers has each record worked on in a goroutine. It waits a moment for the runs that
+// return from a pause, or the next claim would take the first to be back, whatever its priority.
+func (s *scheduler) startWorkers(records []store.Record, queues map[string]*slots, claimed time.Time) {
+	const patience = 250 * time.Millisecond
+	back := make(chan struct{}, len(records))
+	returning := 0
+	for i := range records {
+		record := &records[i]
 		queue := queues[record.Queue]
 		if queue == nil { // from an earlier claim, whose answer was lost
 			queue = newSlots(record.Queue, 0, Limit{})
 		}
+		resumed := strings.HasPrefix(record.Queue, flow.PausedPrefix)
+		if resumed {
+			returning++
+		}
 		s.begin()
-		go s.work(record, queue, start)
+		go func() {
+			s.work(record, queue, claimed)
+			if resumed {
+				back <- struct{}{}
+			}
+		}()
 	}
-	return min(wait, s.visits.plan(s.stages.Taking, s.engine, claimed.Next)), err
+	if returning == 0 {
+		return
+	}
+	overdue := time.After(patience)
+	for range returning {
+		select {
+		case <-back:
+		case <-overdue:
+			return
+		}
+	}
 }
 
-// work runs in a goroutine of its own, for a record that was claimed after the given time.
+// work is for a record that was claimed after the given time.
 func (s *scheduler) work(record *store.Record, queue *slots, claimed time.Time) {
 	defer s.finish(queue)
 	if timetable := s.engine.timetables[record.Queue]; timetable != nil {

@@ -276,3 +276,59 @@ func TestTheUndosOfChildrenWithOneKeyTakeTurns(t *testing.T) {
 		r.wantCalls("c c c z -c end -c end -c end")
 	})
 }
+
+func TestNothingFollowsACancelWhileAStepOfTheFamilyStillRuns(t *testing.T) {
+	for _, test := range []struct {
+		name, cancel, want string
+		first              func(*rig) *recipe.StepSpec
+	}{
+		{"undo", "a", "first stopped -first first", func(r *rig) *recipe.StepSpec { return r.undoable("first", nil) }},
+		{"undo for a child", "a/children/0", "first stopped -first first", func(r *rig) *recipe.StepSpec { return r.undoable("first", nil) }},
+		{"key", "a", "first stopped first", func(r *rig) *recipe.StepSpec { return r.step("first", nil) }},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			bubble(t, func(r *rig) {
+				leaf := recipe.New("leaf", recipe.Step("stubborn", func(_ context.Context, run *run) error {
+					if strings.HasPrefix(run.ID, "a/") {
+						time.Sleep(10 * time.Second)
+						r.note("stopped")
+					}
+					return nil
+				}))
+				child := recipe.New("child", each("leaves", leaf, 1))
+				r.work(recipe.Of[input]("parent", test.first(r), each("children", child, 1)).Key(func(input) string { return "k" }).Recipe)
+				r.start("parent", "{}", recipe.WithID("a"))
+				next := r.start("parent", "{}")
+				time.Sleep(time.Second)
+				expect.NoError(r.T, r.Cancel(r.Context(), test.cancel))
+				_, err := r.wait(next)
+				expect.NoError(r.T, err)
+				r.wantCalls(test.want)
+				expect.Equal(r.T, "the leaf", r.inspect("a/children/0/leaves/0").State, recipe.Cancelled)
+			})
+		})
+	}
+}
+
+func TestResumedRunsGoByPriority(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.Queue("narrow", recipe.Limit{Concurrency: 1})
+		step := recipe.Step("a", func(_ context.Context, run *run) error {
+			r.note(fmt.Sprint(run.Input.N))
+			return nil
+		})
+		r.work(recipe.Of[input]("r", step.On("narrow")).Priority(func(in input) int { return in.N }).Recipe)
+		const rounds = 20
+		for range rounds {
+			expect.NoError(r.T, r.Pause(r.Context(), "r"))
+			time.Sleep(2 * time.Second)
+			for _, priority := range []int{0, 9, 0, 5} {
+				r.start("r", fmt.Sprintf(`{"N": %d}`, priority))
+			}
+			time.Sleep(2 * time.Second)
+			expect.NoError(r.T, r.Resume(r.Context(), "r"))
+			time.Sleep(5 * time.Second)
+		}
+		r.wantCalls(strings.TrimSpace(strings.Repeat("9 5 0 0 ", rounds)))
+	})
+}

@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -68,7 +69,10 @@ func (r *Run) waitsForSignal(name string) bool {
 }
 
 // Cancel ends a run, after undoing what it has done unless NoUndo is set.
-type Cancel struct{ NoUndo bool }
+type Cancel struct {
+	NoUndo  bool
+	Awaited bool // see [Stop]
+}
 
 func (e Cancel) apply(m *machine) error {
 	switch {
@@ -78,18 +82,18 @@ func (e Cancel) apply(m *machine) error {
 		return m.refuse("is already %s", m.State)
 	}
 	m.ByParent = false
-	m.cancel(e.NoUndo)
+	m.cancel(e.NoUndo, e.Awaited)
 	return nil
 }
 
-// cancel ends the run at once if there is nothing to undo. Otherwise it turns it around.
-func (m *machine) cancel(noUndo bool) {
+// cancel ends the run at once if there is nothing to undo or to wait for. Otherwise it turns it around.
+func (m *machine) cancel(noUndo, awaited bool) {
 	m.followDeploy()
 	if m.Ending != Cancelled || noUndo {
 		m.note(WasCancelled)
 	}
 	m.NoUndo = noUndo
-	if noUndo || len(m.Undoable()) == 0 {
+	if noUndo || len(m.Undoable()) == 0 && !m.mustStopFirst(awaited) {
 		m.end(Cancelled)
 		// A parent that stops its children looks at them afterwards by itself.
 		m.TellParent = m.TellParent && (!m.ByParent || m.Holder != "")
@@ -108,6 +112,15 @@ func (m *machine) cancel(noUndo bool) {
 	m.changed = true
 }
 
+// mustStopFirst reports whether a step of the run or of its children may be
+// running, and its parent's undo or the next run of its key must not begin beside that.
+func (m *machine) mustStopFirst(awaited bool) bool {
+	if m.Fanout != nil {
+		return m.Fanout.Waits() && (awaited || m.StoreKey != "")
+	}
+	return awaited && m.inCall() && !m.mine
+}
+
 func (m *machine) wakeOrProceed() {
 	if m.mine {
 		m.proceed()
@@ -121,6 +134,13 @@ func (m *machine) wakeOrProceed() {
 type Stop struct {
 	Ending State
 	NoUndo bool
+	// Awaited means that the parent goes on once the child has ended, so the child ends only when its step has stopped.
+	Awaited bool
+}
+
+// StopForChildren returns what a run that stops its children does to each.
+func (r *Run) StopForChildren() Stop {
+	return Stop{Ending: cmp.Or(r.Ending, r.State), NoUndo: r.NoUndo, Awaited: r.State.Live()}
 }
 
 func (e Stop) apply(m *machine) error {
@@ -134,7 +154,7 @@ func (e Stop) apply(m *machine) error {
 		}
 	default:
 		m.ByParent = true
-		m.cancel(e.NoUndo)
+		m.cancel(e.NoUndo, e.Awaited)
 	}
 	return nil
 }
@@ -205,6 +225,8 @@ type Skip struct{}
 
 func (Skip) apply(m *machine) error {
 	switch {
+	case m.Blocked && m.State.Live():
+		return m.refuse("waits for its key, and only a run that is dead or waits for a worker can skip a step")
 	case m.State != Dead && (!m.State.Live() || m.Lacks == ""):
 		return m.refuse("is %s, and only a run that is dead or waits for a worker can skip a step", m.State)
 	case m.Unchecked && len(m.Failures) == 0, m.Step == "":

@@ -45,10 +45,11 @@ func (r *Run) Undoable() []string {
 	if r.Phase != Forward {
 		return r.ToUndo
 	}
-	// A step that a worker holds may be running.
-	inCall := r.Holder != "" && r.State == Running && r.Queue != ControlQueue
-	return r.undoable(r.Used() > 0 || r.Tried || r.Fanout != nil || inCall)
+	return r.undoable(r.Used() > 0 || r.Tried || r.Fanout != nil || r.inCall())
 }
+
+// inCall reports whether a worker holds the run at a step, which may then be running.
+func (r *Run) inCall() bool { return r.Holder != "" && r.State == Running && r.Queue != ControlQueue }
 
 // AtUndoableStep reports whether the step that the run is going forward at has an undo.
 func (r *Run) AtUndoableStep() bool {

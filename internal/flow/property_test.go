@@ -263,7 +263,7 @@ func (w *world) disturb() {
 		_ = w.command(flow.ChildrenEnded{Family: run.FamilyID(run.Label()), Unsuccessful: w.chance(50)})
 	case 11:
 		if w.chance(30) {
-			_ = w.command(flow.Stop{Ending: flow.Failed})
+			_ = w.command(flow.Stop{Ending: flow.Failed, Awaited: true})
 		}
 	case 12:
 		w.workers = nil // they crash
