@@ -50,7 +50,7 @@ func parseTicks(line, zoneName string) (ticks, error) {
 	parsed, err := cron.ParseStandard(line)
 	spec, ok := parsed.(*cron.SpecSchedule)
 	if err != nil || !ok {
-		return nil, fmt.Errorf(`%.80q is not five fields such as "0 3 * * *", "@daily" or "@every 90s": %w`, line, err)
+		return nil, notCron(line, err)
 	}
 	own := *spec            // the parser may keep what it returns
 	own.DowOrDom = true     // as in cron, a day of the month and a day of the week each match by themselves
@@ -66,6 +66,18 @@ func parseTicks(line, zoneName string) (ticks, error) {
 		return func(after time.Time) time.Time { return own.Next(after.In(zone)).UTC() }, nil
 	}
 	return byTheClock(own.Next, zone), nil
+}
+
+// notCron explains a line that the parser has refused, or has taken for a schedule without times.
+func notCron(line string, cause error) error {
+	fault := fmt.Errorf(`%.80q is not five fields such as "0 3 * * *", "@daily" or "@every 90s"`, line)
+	switch {
+	case cause == nil:
+		return fault
+	case strings.Contains(cause.Error(), "option"): // it names one of the parser's own, which no user can set
+		return fmt.Errorf("%w: L, W and # are not supported", fault)
+	}
+	return fmt.Errorf("%w: %w", fault, cause)
 }
 
 // byTheClock makes ticks of the times that a zone's clocks show, which next takes and gives as if they were UTC.

@@ -128,6 +128,8 @@ func TestTicks(t *testing.T) {
 func TestFaultySchedulesAreRefused(t *testing.T) {
 	good := recipe.Schedule{Name: "s", Cron: "@daily", Recipe: "r"}
 	for cause, change := range map[string]func(*recipe.Schedule){
+		`"@every 90s"`:  func(s *recipe.Schedule) { s.Cron = "@manual" },
+		"L, W and #":    func(s *recipe.Schedule) { s.Cron = "0 0 L * *" },
 		"five fields":   func(s *recipe.Schedule) { s.Cron = "0 0 0 * * *" },
 		"never comes":   func(s *recipe.Schedule) { s.Cron = "0 0 30 2 *" },
 		"whole seconds": func(s *recipe.Schedule) { s.Cron = "@every 10ms" },

@@ -89,7 +89,11 @@ func (s starter) Handle(ctx context.Context, req *subscriber.Request) (none subs
 		return none, subscriber.Reject(fmt.Errorf("cannot make the run's input: %w", err))
 	}
 	started, err := s.engine.start(ctx, s.recipe, input, settings)
-	switch existing := started.run; {
+	existing := started.run
+	if existing != nil && existing.Origin != settings.origin {
+		req.Log.InfoContext(ctx, "the message starts no run, since its idempotency key has started one", "runId", existing.ID)
+	}
+	switch {
 	case errors.Is(err, ErrInvalid), errors.Is(err, ErrConflict):
 		return none, subscriber.Reject(err)
 	case err != nil:

@@ -36,7 +36,7 @@ func (in *invocation) runsShow(ctx context.Context) error {
 	t := text.NewTable(in.app.Stdout)
 	printRun(t, s, dead)
 	t.Row()
-	printSteps(t, s.Steps)
+	printSteps(t, s)
 	return t.Flush()
 }
 
@@ -97,20 +97,38 @@ func printRun(t text.Table, s recipe.Status, dead []recipe.Status) {
 	}
 }
 
-func printSteps(t text.Table, steps []recipe.StepStatus) {
+func printSteps(t text.Table, s recipe.Status) {
 	t.Row("STEP", "STATE", "ATTEMPT", "STARTED", "TOOK", "NOTE")
-	for _, step := range steps {
-		if len(step.Attempts) == 0 {
-			t.Row(step.Name, step.State, "", "", "", describeChildren(step.Children))
+	for _, step := range s.Steps {
+		note := describeChildren(step.Children)
+		attempts := attemptRows(step.Attempts, note)
+		undos := attemptRows(step.Undo, "")
+		if s.Active && s.Step == step.Name {
+			current := []string{strconv.Itoa(s.Attempts), stamp(s.Started), "", cmp.Or(note, "in progress")}
+			if s.Undoing {
+				undos = append(undos, current)
+			} else {
+				attempts = append(attempts, current)
+			}
 		}
-		printAttempts(t, step.Name, step.State, step.Attempts, describeChildren(step.Children))
-		printAttempts(t, "  undo", " ", step.Undo, "")
+		if len(attempts) == 0 {
+			attempts = [][]string{{"", "", "", note}}
+		}
+		printAttempts(t, step.Name, step.State, attempts)
+		printAttempts(t, "  undo", " ", undos)
 	}
 }
 
-func printAttempts(t text.Table, name, state string, attempts []recipe.Attempt, note string) {
+func attemptRows(attempts []recipe.Attempt, note string) (rows [][]string) {
 	for _, a := range attempts {
-		t.Row(name, state, strconv.Itoa(a.Number), stamp(a.Start), text.Duration(a.Duration), cmp.Or(brief(a.Error), note))
+		rows = append(rows, []string{strconv.Itoa(a.Number), stamp(a.Start), text.Duration(a.Duration), cmp.Or(brief(a.Error), note)})
+	}
+	return rows
+}
+
+func printAttempts(t text.Table, name, state string, rows [][]string) {
+	for _, row := range rows {
+		t.Row(append([]string{name, state}, row...)...)
 		name, state = " ", " "
 	}
 }

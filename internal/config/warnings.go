@@ -57,9 +57,25 @@ func (w Work) Warnings() (lines []string) {
 		}
 		lines = append(lines, t.strayFields()...)
 	}
+	for _, r := range w.Recipes {
+		lines = append(lines, r.strayKeyFields()...)
+	}
 	for _, h := range w.Handlers {
 		if h.Signal != nil && len(w.Recipes) > 0 && !w.awaits(h.Signal.Name) {
 			lines = append(lines, fmt.Sprintf("%s: no recipe of this config has an await step named %q", h.At.Key("signal.name"), h.Signal.Name))
+		}
+	}
+	return lines
+}
+
+// strayKeyFields warns of a recipe's key that is written as a handler's would be. It would keep no order.
+func (r Recipe) strayKeyFields() (lines []string) {
+	if r.Key == nil || r.Input != nil {
+		return nil
+	}
+	for _, field := range r.Key.Fields() {
+		if field == "headers" || field == "body" {
+			lines = append(lines, fmt.Sprintf("%s: a recipe's key reads the run's input, so .%s is null unless that has such a member; write .customer, not .body.customer", r.At.Key("key"), field))
 		}
 	}
 	return lines
