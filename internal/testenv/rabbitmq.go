@@ -23,7 +23,9 @@ distribution.listener.interface = 127.0.0.1
 `
 
 // Short ticks let tests see a queue expire, or a consumer time out, within seconds.
-const rabbitTicks = `[{rabbit, [{quorum_tick_interval, 500}, {channel_tick_interval, 500}]}].`
+// A retry that falls due during a restart would otherwise be forwarded again only after 3 minutes.
+const rabbitTicks = `[{rabbit, [{quorum_tick_interval, 500}, {channel_tick_interval, 500},
+	{dead_letter_worker_publisher_confirm_timeout, 20000}]}].`
 
 // A RabbitMQServer is a throwaway node.
 type RabbitMQServer struct {
