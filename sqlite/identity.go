@@ -58,6 +58,9 @@ func (id *identity) check() error {
 
 // gone also counts a file that cannot be reached, since nobody else will find it then.
 func (f *knownFile) gone() bool {
+	if f.surelyInPlace() {
+		return false
+	}
 	info, err := os.Stat(f.path)
 	return err != nil || !os.SameFile(info, f.info)
 }
