@@ -13,7 +13,8 @@ import (
 
 // Cancel ends a run, with its children. A running step's context is cancelled:
 // at once in this process, and within 3 s in another. A run that has something
-// to undo goes on until that is done. See [Engine.PreviewCancel] for what its parent does.
+// to undo goes on until that is done, and one that has a key until its children have stopped.
+// See [Engine.PreviewCancel] for what its parent does.
 func (e *Engine) Cancel(ctx context.Context, id string, opts ...Option) error {
 	run, err := e.storage.loadHead(ctx, id)
 	if err != nil {
