@@ -92,13 +92,15 @@ func (s liar) Write(ctx context.Context, writes ...store.Write) []error {
 	return results
 }
 
-// keyless stores records without their keys.
+// keyless gives each record a key of its own in place of the shared one, so that none waits.
 type keyless struct{ store.Store }
 
 func (s keyless) Write(ctx context.Context, writes ...store.Write) []error {
 	writes = slices.Clone(writes)
 	for i := range writes {
-		writes[i].Key = ""
+		if writes[i].Key != "" {
+			writes[i].Key = writes[i].ID
+		}
 	}
 	return s.Store.Write(ctx, writes...)
 }
