@@ -109,8 +109,8 @@ func (c *claiming) next(queue string, lanes []lane) (next store.Next) {
 
 const (
 	inLane = `SELECT ` + columns + ` FROM items WHERE queue != '' AND queue = ?1 AND due <= ?3 AND level = ?2`
-	// A record whose lease has ended is in the lane after that of its priority's free records.
-	inBothLanes = inLane + ` UNION ALL ` + inLane + ` + 1`
+	// A record whose lease has ended is in the lane before that of its priority's free records.
+	inBothLanes = inLane + ` UNION ALL ` + inLane + ` - 1`
 	inOrder     = ` ORDER BY due, created`
 )
 
@@ -130,11 +130,13 @@ func (c *claiming) serve(ask store.Ask, lanes []lane) {
 			continue
 		}
 		served = l.level.priority()
+		free := levelOf(&store.Record{Priority: served})
+		hasLapsedLease := func(l lane) bool { return l.level == free-1 && isDue(l) }
 		sql := inLane + inOrder
-		if l.level.held() {
+		if slices.ContainsFunc(lanes, hasLapsedLease) {
 			sql = inBothLanes + inOrder
 		}
-		taken += c.lease(conn.sql(sql).text(ask.Queue).int(int64(2*served)).int(now), admitted-taken)
+		taken += c.lease(conn.sql(sql).text(ask.Queue).int(int64(free)).int(now), admitted-taken)
 		if c.bytes >= store.MaxClaimBytes {
 			break
 		}

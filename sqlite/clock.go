@@ -35,7 +35,7 @@ func (k *clock) read(c *conn) {
 	// A delay from before the time that is now repeated keeps its end.
 	latest = max(latest, k.reached+clockSlack)
 	setback := latest - now
-	c.sql(`UPDATE OR FAIL items SET due = due - ? WHERE queue != '' AND (due <= ? OR level & 1 OR updated > ?)`).int(setback).int(latest).int(now).run()
+	c.sql(`UPDATE OR FAIL items SET due = due - ? WHERE queue != '' AND (due <= ? OR level & 1 = 0 OR updated > ?)`).int(setback).int(latest).int(now).run()
 	c.sql(`UPDATE rates SET allowed = allowed - ?`).int(setback).run()
 	c.sql(`UPDATE clock SET reached = ?, setback = ?`).int(now).int(setback).run()
 	if c.err == nil {

@@ -22,7 +22,7 @@ const schema = `
 CREATE TABLE items (
 	created  INTEGER PRIMARY KEY, -- rises even when the clock is set back
 	queue    TEXT    NOT NULL,
-	level    INTEGER NOT NULL, -- 2 * priority, + 1 with a holder, - 20 while blocked
+	level    INTEGER NOT NULL, -- 2 * priority, + 1 without a holder, - 20 while blocked
 	due      INTEGER NOT NULL,
 	id       TEXT    NOT NULL UNIQUE,
 	version  INTEGER NOT NULL, -- + 32768
@@ -72,14 +72,15 @@ func padHolder(holder string) []byte {
 const maxInline = 1536
 
 // A level divides a queue's index, so that neither a claim nor a count of
-// leases has to step over records of another sort.
+// leases has to step over records of another sort. The held ones come just before
+// the free ones, so a claim puts each entry back in the page that it took it from.
 type level int64
 
 const blockedOffset = 2 * (store.MaxPriority + 1)
 
 func levelOf(r *store.Record) level {
 	l := level(2 * min(max(r.Priority, 0), store.MaxPriority))
-	if r.Holder != "" {
+	if r.Holder == "" {
 		l++
 	}
 	if r.Blocked {
@@ -89,7 +90,7 @@ func levelOf(r *store.Record) level {
 }
 
 func (l level) blocked() bool { return l < 0 }
-func (l level) held() bool    { return l&1 == 1 }
+func (l level) held() bool    { return l&1 == 0 }
 func (l level) priority() int { return int(l+blockedOffset) % blockedOffset / 2 }
 
 // blobRefs are the blobs that a record refers to.
